@@ -1,0 +1,26 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint servers simulate chaos bench
+
+demo: .venv/run.stamp
+	$(BIN)/sidecar demo
+
+# Most tests wait on servers, so more workers than cores still helps.
+test: .venv/dev.stamp servers
+	$(BIN)/pytest -n 3 $(ARGS)
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+servers:
+	$(PYTHON) scripts/fetch_servers.py
+
+.venv/%.stamp: requirements/%.txt pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -r $<
+	$(BIN)/pip install -q --no-deps -e .
+	touch $@

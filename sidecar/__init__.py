@@ -1,0 +1,1 @@
+"""Failure handling for queue consumers, declared in YAML and run beside the app."""

@@ -1,0 +1,3 @@
+from sidecar.cli.main import main
+
+main(prog_name="sidecar")

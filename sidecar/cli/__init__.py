@@ -1,0 +1,1 @@
+"""The `sidecar` command: one thin module for each subcommand."""

@@ -1,0 +1,1 @@
+"""One folder for each outside system, imported only when a policy names it."""

@@ -1,0 +1,1 @@
+"""Dead letters: their envelope, finding them and replaying them."""

@@ -1,0 +1,1 @@
+"""Looking into a message: strict JSON, expressions and payload schemas."""

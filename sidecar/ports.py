@@ -1,0 +1,232 @@
+"""What the engine needs from the outside world. The docstrings are the rules that connectors are held to.
+
+Errors are split by whose fault they are: the message's (`Failed`), nobody's (`Unavailable`), the policy's
+(`Misconfigured`). Their text reaches logs, so it names the cause and never holds a secret or a payload.
+"""
+
+from collections.abc import AsyncGenerator, Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Protocol
+
+from msgspec import Struct
+
+from sidecar.message import DeadLetter, Message, Severity
+from sidecar.policy.model import AppSpec, Policy, SinkSpec, SourceSpec, StoreSpec
+
+
+class Failed(Exception):
+    """The message's own fault: it spends an attempt."""
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(reason, detail)
+        self.reason = reason
+        self.detail = detail
+
+
+class Unavailable(Exception):
+    """An outage: the work waits and nothing is spent."""
+
+
+class Denied(Unavailable):
+    """An outage that waiting alone is unlikely to end: credentials or a certificate were refused."""
+
+
+class Misconfigured(Exception):
+    """The policy can't run safely against this broker, such as a sink that feeds its own source."""
+
+
+class Room(NamedTuple):
+    """How much more the engine will take. There is room only while both are positive."""
+
+    messages: int
+    bytes: int
+
+
+class Intake(Protocol):
+    """The engine, as a source sees it."""
+
+    def room(self, partition: Hashable = None) -> Room:
+        """What may be offered now, in all or from one partition. The last message may overshoot `bytes`."""
+
+    async def wait_for_room(self) -> None:
+        """Return the next time that room may have grown. Safe to cancel."""
+
+    def offer(self, messages: Sequence[Message]) -> None:
+        """Take messages, each partition's in order. What was already on its way is taken even without room.
+
+        The engine may settle a message before this returns, so record it as held first.
+        """
+
+    def assign(self, partitions: Collection[Hashable]) -> None:
+        """Name every partition now owned, so that `max_pending` is shared between them."""
+
+    async def revoke(self, partitions: Collection[Hashable], timeout: float) -> None:
+        """Let running messages of these partitions finish within `timeout`, then forget all of theirs.
+
+        Acks may come until this returns, and never after.
+        """
+
+    def trouble(self, detail: str | None) -> None:
+        """Report an outage that the source rides out by itself, or its end with None. Repeats are free."""
+
+    def log(self, severity: Severity, event: str, **fields: object) -> None:
+        """Tell the operator something, such as offsets lost to retention."""
+
+
+class Source(Protocol):
+    """One session with a broker: `open`, `review`, `run`, `close`. The engine makes a new one to start again.
+
+    From `offer` until `ack`, `defer` or `close` a message is held: the source keeps its lease alive, never
+    offers it a second time, and never commits past it.
+    """
+
+    leases: bool  # The broker counts deliveries and can hold a retry: `defer` works.
+    shared: bool  # Another replica can take over what this one hands back.
+
+    async def open(self) -> None:
+        """Connect and bind, taking nothing yet. Raises `Unavailable` within seconds, or `Misconfigured`."""
+
+    async def review(self, spec: SourceSpec, policy: Policy) -> list[str]:
+        """Hold a policy against the live broker, at the start and before each reload.
+
+        Returns warnings, such as a delivery cap at or below `attempts`. Raises `Misconfigured`.
+        """
+
+    async def run(self, intake: Intake) -> None:
+        """Offer messages as room allows, until cancelled. Leases and acks keep working after that.
+
+        Raising `Unavailable` ends the session: the engine forgets what is held and opens a new one.
+        """
+
+    def ack(self, message: Message, confirm: bool = False) -> None:
+        """Settle for good. Never blocks or raises. `confirm` follows a dead letter: try harder."""
+
+    def defer(self, message: Message, delay: float) -> None:
+        """Have the broker deliver it again after `delay`, with its count one higher. Only with `leases`."""
+
+    def origin(self, message: Message) -> Mapping[str, Any]:
+        """Where it came from, for its dead letter: `type` and that broker's coordinates."""
+
+    async def lag(self) -> int | None:
+        """Messages waiting at the broker and not yet offered, if it can tell. Raises `Unavailable`."""
+
+    async def drained(self) -> bool:
+        """Whether nothing is left to come, deferred retries included. Raises `Unavailable`."""
+
+    async def close(self) -> None:
+        """Flush acks, hand back all that is held and disconnect, within about 3 s. Safe in any state."""
+
+
+class Sink(Protocol):
+    """Connects on first use, and again after a failure."""
+
+    async def write(self, letter: DeadLetter) -> None:
+        """Return only once the whole letter is durable. Raises `Unavailable` for any refusal, size included.
+
+        Calls run concurrently, and the engine cancels one that passes the sink's `timeout`.
+        """
+
+    async def close(self) -> None: ...
+
+
+class Store(Protocol):
+    """Connects on first use, and again after a failure. Keys include the store's prefix.
+
+    Raises `Failed` with `blob_missing` only when the store is there and the key is not, `blob_unreadable` for
+    an archived object, and `malformed` for a key that it can't hold or that leaves it. All else, a missing
+    bucket and denied access included, is `Unavailable`. The caller cancels at the store's `timeout`.
+    """
+
+    async def get(self, key: str, version: str | None, claim: Callable[[int], None]) -> bytes:
+        """The blob. Calls `claim(n)` before holding n more bytes, and lets whatever that raises pass."""
+
+    async def check(self, key: str, version: str | None) -> None:
+        """Fail as `get` would, without reading the blob."""
+
+    async def close(self) -> None: ...
+
+
+class Stored(NamedTuple):
+    """One record in a sink: a dead letter, or why it can't be read."""
+
+    place: str  # For people, such as `line 7` or `partition 0, offset 12`.
+    letter: DeadLetter | None
+    problem: str | None = None
+    handle: Any = None  # The reader's own, for `remove`.
+
+
+class Reader(Protocol):
+    """A sink, read back while a running sidecar may be writing to it. Raises `Unavailable`."""
+
+    removes: bool  # Whether `remove` works on this kind of sink.
+    caveat: str | None  # A side effect of reading that the operator should hear of.
+
+    def read(self) -> AsyncGenerator[Stored, None]:
+        """What the sink held at the call, oldest first where it can, in constant memory, consuming nothing."""
+
+    async def remove(self, record: Stored) -> None:
+        """Delete one record that `read` gave, by the time `close` returns."""
+
+    async def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One line of `sidecar doctor`."""
+
+    level: Literal["pass", "warn", "fail"]
+    text: str
+    fix: str | None = None
+
+
+@dataclass(frozen=True)
+class Examination:
+    """What a connector's `doctor` module found, changing nothing. Seconds; None where it is unknown."""
+
+    findings: Sequence[Finding]
+    keeps_for: float | None = None  # A source's retention or a store's expiry; infinity for ever.
+    oldest_waiting: float | None = None  # The age of a source's oldest unsettled message.
+
+
+class Response(Struct, gc=False):
+    """The app's answer. Header names are in lower case."""
+
+    status: int
+    headers: Mapping[bytes, bytes]
+    body: bytes
+
+
+class Lost(Struct, frozen=True):
+    """A request that got no answer. `sent` is false when there was no connection to send it on."""
+
+    sent: bool
+    detail: str
+
+
+class Exchange(Protocol):
+    def abort(self) -> None:
+        """Stop waiting for the answer. Its callback is not called after this."""
+
+
+class App(Protocol):
+    async def reach(self) -> None:
+        """Return if the app accepts a connection, else raise `Unavailable`."""
+
+    def post(
+        self, head: bytes, body: bytes, done: Callable[[Response | Lost], None], fresh: bool
+    ) -> Exchange:
+        """Send one HTTP request, on a new connection if `fresh`. Calls `done` once, never before returning."""
+
+    def close(self) -> None: ...
+
+
+class Connectors(Protocol):
+    """Makes the parts that a policy names, without any I/O."""
+
+    def source(self, spec: SourceSpec) -> Source: ...
+
+    def sink(self, spec: SinkSpec) -> Sink: ...
+
+    def store(self, spec: StoreSpec) -> Store: ...
+
+    def app(self, spec: AppSpec) -> App: ...

@@ -1,0 +1,1 @@
+"""Reading files that people write, and telling them where a mistake is."""

@@ -1,0 +1,33 @@
+"""One attempt at one message, as it passes through the steps."""
+
+from collections.abc import Callable
+from typing import Any
+
+from sidecar.message import BlobRef, Message
+
+UNPARSED: Any = object()
+
+
+class Work:
+    """Made by the engine for each attempt and dropped after it, which frees fetched and decoded bytes."""
+
+    # Class-level defaults keep the common attempt, which sets few of them, cheap to start.
+    fetched: bytes | None = None  # The body as the last `fetch` left it.
+    blob: BlobRef | None = None  # Set before the store is asked, so that a failure can name it.
+    store_answered = False  # A store said "here it is" or "no such key": it is not out.
+    step = "source"  # The step that is running, or that raised.
+    part: int | None = None  # Which record of a many-record event this attempt is for.
+    parts = 1  # `fetch` sets it on finding several records, and `part` to 0 if that was None.
+    validated: bytes | None = None  # The very bytes that a `validate` step passed as JSON.
+    body_json: Any = UNPARSED  # Caches, so that each body is parsed once.
+    original_json: Any = UNPARSED
+
+    def __init__(self, message: Message, received_at: float, claim: Callable[["Work", int], None]) -> None:
+        self.message = message
+        self.body = message.body
+        self.received_at = received_at  # Unix seconds at first receipt, which ages are measured from.
+        self._claim = claim
+
+    def claim(self, size: int) -> None:
+        """Call before holding `size` more bytes. Let what it raises pass: the attempt starts again later."""
+        self._claim(self, size)

@@ -1,0 +1,29 @@
+import os
+
+from hypothesis import HealthCheck, settings
+
+pytest_plugins = [
+    "tests.support.aws",
+    "tests.support.command",
+    "tests.support.file",
+    "tests.support.kafka",
+    "tests.support.memory",
+    "tests.support.nats",
+]
+
+# No test, and no child of one, may find real AWS credentials or ask a metadata service for them.
+for name in [name for name in os.environ if name.startswith(("AWS_", "SIDECAR_"))]:
+    del os.environ[name]
+os.environ.update(
+    AWS_ACCESS_KEY_ID="testing",
+    AWS_SECRET_ACCESS_KEY="testing-secret",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+)
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")

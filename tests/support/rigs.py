@@ -1,0 +1,74 @@
+"""What a test may do to any source, sink or store, so that one test serves every connector.
+
+`tests/support/TYPE.py` has the servers and the fixtures `TYPE_source`, `TYPE_sink` and `TYPE_store`, each
+giving a rig on a stream, topic, queue or bucket of its own. Rigs are synchronous, also when called from an
+async test.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class Out:
+    """A message to publish. Plain bytes serve where only the body matters."""
+
+    body: bytes | None
+    key: bytes | None = None
+    headers: tuple = ()
+    partition: int | None = None
+
+
+class SourceRig:
+    policy: dict  # The source's entry in a policy file.
+    endpoint: object  # The same, as `sidecar.policy.endpoints` has it.
+    # Any of: leases, keys, headers, tombstones, binary, empty, partitions, replicas.
+    can: frozenset
+    lease: float | None = None  # The ack wait, visibility timeout or poll interval, kept short.
+    largest: int  # The largest body that the broker takes.
+
+    def publish(self, messages):
+        """Returns once the broker has them all."""
+        raise NotImplementedError
+
+    def unsettled(self):
+        """How many messages a new consumer would still get, by the broker's own account."""
+        raise NotImplementedError
+
+
+class SinkRig:
+    policy: dict
+    endpoint: object
+    largest: int | None  # The largest record that it takes.
+
+    def letters(self):
+        """Every dead letter stored, as envelope dictionaries, read without the connector's reader."""
+        raise NotImplementedError
+
+    def put_raw(self, data):
+        """Stores a record that the sidecar didn't write."""
+        raise NotImplementedError
+
+    def break_(self):
+        """Makes writes fail until `mend`. Call it before the first letter: what is stored may go."""
+        raise NotImplementedError
+
+    def mend(self):
+        raise NotImplementedError
+
+
+class StoreRig:
+    policy: dict
+    endpoint: object
+
+    def put(self, key, data):
+        raise NotImplementedError
+
+    def delete(self, key):
+        raise NotImplementedError
+
+    def break_(self):
+        """Removes the bucket or folder until `mend`, which brings it back with its blobs."""
+        raise NotImplementedError
+
+    def mend(self):
+        raise NotImplementedError
