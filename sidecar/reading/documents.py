@@ -1,0 +1,78 @@
+"""A YAML or JSON file as plain data that remembers where each value was written."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from sidecar.reading.nodes import Node, TreeBuilder
+from sidecar.reading.problems import Problem, ProblemError
+from sidecar.reading.syntax import events
+from sidecar.reading.text import decode_text
+
+MAX_FILE_SIZE = 8 * 1024 * 1024
+
+At = tuple[str | int, ...]  # The keys and indexes that lead to a value.
+
+
+class Document:
+    def __init__(self, path: Path, root: Node) -> None:
+        self.path = path
+        self.value: Any = root.value()
+        self._root = root
+
+    def problem(
+        self,
+        at: Sequence[str | int],
+        message: str,
+        hint: str | None = None,
+        level: Literal["error", "warning"] = "error",
+        on_key: bool = False,
+    ) -> Problem:
+        """A problem placed at a value or its key. Where `at` leads nowhere, the last key that exists serves."""
+        key, node, found = self._find(at)
+        starts_below = key is not None and node.text is None and node.line != key.line
+        place = key if key is not None and (on_key or starts_below or not found) else node
+        return Problem(self.path, place.line, place.column, message, hint, level)
+
+    def written(self, at: Sequence[str | int]) -> str | None:
+        """A scalar's text before it was read as a number or boolean: `007`, not 7."""
+        _, node, found = self._find(at)
+        return node.text if found else None
+
+    def _find(self, at: Sequence[str | int]) -> tuple[Node | None, Node, bool]:
+        key, node = None, self._root
+        for part in at:
+            if isinstance(node.content, dict) and part in node.content:
+                key, node = node.keys[str(part)], node.content[part]
+            elif isinstance(node.content, list) and isinstance(part, int) and part < len(node.content):
+                key, node = None, node.content[part]
+            elif part != 0:  # One value serves for a list of one.
+                return key, node, False
+        return key, node, True
+
+
+def read_document(data: bytes, path: Path) -> Document:
+    """Raises `ProblemError`. A file named `*.json` must be JSON; any other may be YAML or JSON."""
+    if len(data) > MAX_FILE_SIZE:
+        message = f"the file is larger than {MAX_FILE_SIZE >> 20} MiB"
+        raise ProblemError([Problem(path, 1, 1, message, "check that it is the right file")], [path])
+    text = decode_text(data, path)
+    root = TreeBuilder(events(text, path), path).build() if text.strip() else None
+    if root is None:
+        raise ProblemError([Problem(path, 1, 1, "the file is empty", "check that it was saved")], [path])
+    return Document(path, root)
+
+
+def read_bytes(path: Path) -> bytes:
+    """Reads no more than `read_document` needs to refuse a file as too large. Raises `OSError`."""
+    with path.open("rb") as file:
+        return file.read(MAX_FILE_SIZE + 1)
+
+
+def read_file(path: Path) -> bytes:
+    """Like `read_bytes`, but raises `ProblemError`."""
+    try:
+        return read_bytes(path)
+    except OSError as error:
+        problem = Problem(path, 1, 1, f"can't read the file: {error.strerror}", "check the path")
+        raise ProblemError([problem], [path]) from None
