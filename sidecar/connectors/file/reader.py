@@ -1,0 +1,135 @@
+"""Reads a file sink back, and removes records from it while sidecars go on appending."""
+
+import asyncio
+import codecs
+import errno
+import hashlib
+import os
+import stat
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from sidecar.connectors.file.disk import is_at, locked, outage, sync_folder_of
+from sidecar.connectors.file.lines import utf_16_codec
+from sidecar.deadletter.envelope import Unreadable, decode
+from sidecar.policy.endpoints import FilePath
+from sidecar.policy.model import SinkSpec
+from sidecar.ports import Stored, Unavailable
+
+_LINES_A_TURN = 64
+_REMOVALS_A_REWRITE = 100_000
+
+
+def make_reader(spec: SinkSpec) -> "LinesReader":
+    assert isinstance(spec.endpoint, FilePath)
+    return LinesReader(spec.endpoint.path, spec.timeout)
+
+
+class LinesReader:
+    removes = True
+    caveat: str | None = None
+
+    def __init__(self, path: Path, timeout: float) -> None:
+        self._path = path
+        self._timeout = timeout
+        # By content, since a rotation or another replay may move every record before the rewrite.
+        self._doomed: set[bytes] = set()
+
+    async def read(self) -> AsyncGenerator[Stored, None]:
+        try:
+            file, size = await asyncio.to_thread(self._open, self._path)
+            with file:
+                for number, line in enumerate(_lines(file, size), 1):
+                    if record := _record(line):
+                        yield _stored(f"line {number}", record)
+                    if number % _LINES_A_TURN == 0:
+                        await asyncio.sleep(0)
+        except OSError as error:
+            if error.errno != errno.ENOENT or not self._path.parent.is_dir():  # Else none was written yet.
+                raise outage(error, "read", self._path) from error
+
+    async def remove(self, record: Stored) -> None:
+        self._doomed.add(_digest(record.handle))
+        if len(self._doomed) >= _REMOVALS_A_REWRITE:
+            await self.close()
+
+    async def close(self) -> None:
+        doomed, self._doomed = self._doomed, set()
+        if doomed:
+            try:
+                await asyncio.to_thread(self._rewrite, doomed)
+            except OSError as error:
+                raise outage(error, "remove records from", self._path) from error
+
+    def _open(self, path: Path) -> tuple[BinaryIO, int]:
+        """The file, and a size at which no writer is midway through a record."""
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise OSError(errno.EINVAL, "it is not a regular file")
+        with locked(path, os.O_RDONLY, self._timeout) as descriptor:
+            if utf_16_codec(os.pread(descriptor, 4, 0)):
+                raise Unavailable(f"can't read {path}: it was saved as UTF-16; save it as UTF-8")
+            file = path.open("rb")
+            return file, os.fstat(file.fileno()).st_size
+
+    def _rewrite(self, doomed: set[bytes]) -> None:
+        """Copy what stays, then swap the copy in. Writers wait only while their latest lines are copied."""
+        path = Path(os.path.realpath(self._path))
+        draft = path.with_name(f".{path.name}.rewrite")
+        with locked(draft, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 600) as descriptor:
+            try:
+                os.ftruncate(descriptor, 0)
+                old, size = self._open(path)
+                with old, open(descriptor, "wb", closefd=False) as new:
+                    _copy_access(os.fstat(old.fileno()), descriptor)
+                    _copy(old, new, size, doomed)
+                    with locked(path, os.O_RDWR, self._timeout) as live:
+                        now = os.fstat(live).st_size
+                        if now < size or not is_at(old.fileno(), path):
+                            raise OSError(errno.ESTALE, "it was rotated meanwhile")
+                        # Not through `old`, whose buffer may hold bytes of a write that was taken back.
+                        with open(live, "rb", closefd=False) as latest:
+                            latest.seek(size)
+                            _copy(latest, new, now - size, set())
+                        draft.replace(path)
+                        sync_folder_of(path)
+            finally:
+                if is_at(descriptor, draft):
+                    with suppress(OSError):
+                        draft.unlink()
+
+
+def _lines(file: BinaryIO, size: int) -> Iterator[bytes]:
+    while size and (line := file.readline(size)):
+        size -= len(line)
+        yield line
+
+
+def _record(line: bytes) -> bytes:
+    return line.removeprefix(codecs.BOM_UTF8).strip()
+
+
+def _stored(place: str, record: bytes) -> Stored:
+    try:
+        return Stored(place, decode(record), None, record)
+    except Unreadable as error:
+        return Stored(place, None, str(error), record)
+
+
+def _digest(record: bytes) -> bytes:
+    return hashlib.sha256(record).digest()[:16]
+
+
+def _copy(old: BinaryIO, new: BinaryIO, size: int, doomed: set[bytes]) -> None:
+    new.writelines(line for line in _lines(old, size) if _digest(_record(line)) not in doomed)
+    new.flush()
+    os.fsync(new.fileno())
+
+
+def _copy_access(old: os.stat_result, new: int) -> None:
+    """A copy with another owner could lock the sidecar out, so failing to keep the owner stops the rewrite."""
+    mine = os.fstat(new)
+    if (mine.st_uid, mine.st_gid) != (old.st_uid, old.st_gid):
+        os.fchown(new, old.st_uid, old.st_gid)
+    os.fchmod(new, stat.S_IMODE(old.st_mode))

@@ -1,0 +1,226 @@
+"""A JSON Lines file as a source, followed as it grows.
+
+An id is the path, the message's number and a checksum of every message up to it. So it is the same after a
+restart, whatever the line ends, and differs from the first message in which two files differ.
+"""
+
+import asyncio
+import hashlib
+import os
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+from sidecar.connectors.file import checkpoint
+from sidecar.connectors.file.checkpoint import START, Mark
+from sidecar.connectors.file.conflicts import conflicts
+from sidecar.connectors.file.tail import Line, Rewritten, Tail
+from sidecar.message import Message
+from sidecar.policy.endpoints import FileSource
+from sidecar.policy.model import MIB, Policy, SourceSpec
+from sidecar.ports import Intake, Misconfigured, Unavailable
+
+POLL = 0.1
+SAVE_EVERY = 0.2
+WRITER_PAUSE = 1.0  # How long a file must stand still before half a line is taken for all of it.
+
+
+def make_source(spec: SourceSpec) -> "LinesSource":
+    return LinesSource(spec)
+
+
+def longest_line(spec: SourceSpec) -> int:
+    """A line over `max_message_size` is still read, to be dead-lettered whole, but not without bound."""
+    return max(64 * MIB, 4 * spec.max_message_size)
+
+
+class LinesSource:
+    leases = False
+    shared = False
+
+    _tail: Tail
+
+    def __init__(self, spec: SourceSpec) -> None:
+        assert isinstance(spec.endpoint, FileSource)
+        self._path = spec.endpoint.path
+        self._checkpoint = spec.endpoint.checkpoint
+        self._longest_line = longest_line(spec)
+        self._id_prefix = "file-" + hashlib.sha256(os.fsencode(os.path.abspath(self._path))).hexdigest()[:12]
+        self._ready: deque[Line] = deque()
+        self._held: dict[str, Mark] = {}  # By id, oldest first: where a restart must begin to see it again.
+        self._offered = self._saved = START
+        self._saving: asyncio.Task[None] | None = None
+        self._intake: Intake | None = None
+        self._is_open = self._caught_up = self._reading = self._ending = False
+        self._save_failed = False
+
+    async def open(self) -> None:
+        self._tail = await asyncio.to_thread(Tail, self._path, self._longest_line)
+        self._is_open = True
+        self._ready.extend(await asyncio.to_thread(self._tail.read))  # Refuses what isn't JSON Lines.
+        if self._checkpoint:
+            self._offered = self._saved = await asyncio.to_thread(checkpoint.load, self._checkpoint)
+            if not self._checkpoint.exists():  # Better to learn now that it can't be written.
+                await asyncio.to_thread(checkpoint.save, self._checkpoint, START)
+
+    async def review(self, spec: SourceSpec, policy: Policy) -> list[str]:
+        for problem, fix in await asyncio.to_thread(list, conflicts(spec, policy)):
+            raise Misconfigured(f"{problem}; {fix}")
+        return []
+
+    async def run(self, intake: Intake) -> None:
+        self._intake = intake
+        while True:
+            try:
+                if await self._pass_over_offered():
+                    await self._follow(intake)
+                else:
+                    detail = f"{self._path} was truncated or replaced, so it is read from its first line"
+                    intake.log("warning", "file_changed", detail=detail)
+                    self._offered = START
+            except Rewritten:
+                pass
+            self._caught_up = self._reading = False
+            self._ready.clear()
+            await self._reopen(intake)
+
+    def ack(self, message: Message, confirm: bool = False) -> None:
+        self._held.pop(message.id, None)
+        if self._checkpoint and self._saving is None and self._is_open:
+            self._saving = asyncio.create_task(self._keep_saving())
+
+    def defer(self, message: Message, delay: float) -> None:
+        raise NotImplementedError("a file can't hold a retry")
+
+    def origin(self, message: Message) -> Mapping[str, Any]:
+        return {"type": "file", "path": str(self._path), "line": message.position}
+
+    async def lag(self) -> int | None:
+        return len(self._ready) if self._caught_up and not self._tail.is_behind() else None
+
+    async def drained(self) -> bool:
+        self._ending = True  # Only a run that means to end asks, so a last line need not wait for its end.
+        tail = self._tail
+        return self._caught_up and not (
+            self._reading or self._ready or tail.has_unfinished or tail.is_behind()
+        )
+
+    async def close(self) -> None:
+        if not self._is_open:
+            return
+        self._is_open = False
+        self._tail.close()
+        if self._saving:
+            await self._saving
+        await self._save()
+
+    async def _pass_over_offered(self) -> bool:
+        """Read up to where an earlier pass stopped. False if the file no longer begins with those messages."""
+        target, tail = self._offered, self._tail
+        passed = START
+        while passed.messages < target.messages:
+            if self._ready:
+                mark = self._ready[0][2]
+                if mark.messages == target.messages and mark != target:
+                    break
+                passed = self._ready.popleft()[2]
+            elif not tail.at_end:
+                self._ready.extend(await asyncio.to_thread(tail.read))
+            elif tail.has_unfinished and tail.unfinished_checksum() == target.checksum:
+                self._ready.extend(tail.take_unfinished())
+            else:
+                break
+        if passed == target:
+            return True
+        # Only the last message differs, as when it was read half written: the ones before it stay done.
+        self._offered = passed
+        return passed != START and (passed.messages + 1, passed.checksum) == (
+            target.messages,
+            target.checksum_before_last,
+        )
+
+    async def _follow(self, intake: Intake) -> None:
+        """Returns once another file is at the path and this one is finished."""
+        tail = self._tail
+        reported = 0
+        while True:
+            self._caught_up = tail.at_end
+            await self._offer_ready(intake)
+            if tail.at_end:
+                await asyncio.sleep(POLL)
+            self._reading = True
+            lines, missing, replaced = await asyncio.to_thread(self._look)
+            self._ready.extend(lines)
+            self._reading = False
+            intake.trouble(f"can't read {self._path}: it is gone" if missing else None)
+            if lines or not tail.at_end or tail.quiet_for < POLL:
+                continue
+            writer_done = tail.quiet_for >= WRITER_PAUSE
+            if not tail.has_unfinished:
+                if replaced and writer_done:
+                    return
+            elif (writer_done and (self._ending or replaced)) or tail.unfinished_is_whole():
+                self._ready.extend(tail.take_unfinished())
+            elif tail.quiet_for > 10 * WRITER_PAUSE and reported != tail.line_number + 1:
+                reported = tail.line_number + 1
+                detail = f"line {reported} of {self._path} has no line end, and waits for one"
+                intake.log("warning", "line_unfinished", detail=detail)
+
+    def _look(self) -> tuple[list[Line], bool, bool]:
+        replaced = self._tail.is_replaced()  # First, so that the read sees all written before the swap.
+        return self._tail.read(), self._tail.is_missing(), replaced
+
+    async def _offer_ready(self, intake: Intake) -> None:
+        ready, held, subject = self._ready, self._held, self._path.name
+        while ready:
+            count, size = intake.room()
+            if count <= 0 or size <= 0:
+                await intake.wait_for_room()
+                continue
+            messages: list[Message] = []
+            while ready and len(messages) < count and size > 0:
+                body, line_number, mark = ready.popleft()
+                message_id = f"{self._id_prefix}-{mark.messages}-{mark.checksum:08x}"
+                if message_id not in held:  # A replacement may begin as the old file did.
+                    held[message_id] = self._offered
+                    messages.append(Message(message_id, body, subject, None, None, (), None, line_number))
+                    size -= len(body)
+                self._offered = mark
+            intake.offer(messages)
+
+    async def _reopen(self, intake: Intake) -> None:
+        """Waits for the file here, since ending the session would forget messages that it no longer holds."""
+        while True:
+            try:
+                tail = await asyncio.to_thread(Tail, self._path, self._longest_line)
+            except Unavailable as error:
+                intake.trouble(str(error))
+                await asyncio.sleep(5 * POLL)
+            else:
+                self._tail.close()
+                self._tail = tail
+                return
+
+    async def _keep_saving(self) -> None:
+        while self._is_open and self._settled() != self._saved:
+            await self._save()
+            await asyncio.sleep(SAVE_EVERY)
+        self._saving = None
+
+    def _settled(self) -> Mark:
+        return next(iter(self._held.values()), self._offered)
+
+    async def _save(self) -> None:
+        mark = self._settled()
+        if self._checkpoint is None or mark == self._saved:
+            return
+        try:
+            await asyncio.to_thread(checkpoint.save, self._checkpoint, mark)
+        except Unavailable as error:
+            if self._intake and not self._save_failed:
+                self._intake.log(
+                    "error", "checkpoint_failed", detail=f"{error}; a restart will repeat messages"
+                )
+            self._save_failed = True
+        else:
+            self._saved, self._save_failed = mark, False
