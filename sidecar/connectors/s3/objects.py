@@ -1,0 +1,130 @@
+"""Reads objects, and tells a missing key from everything that only looks like one."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from io import BytesIO
+from typing import Any
+
+import aiohttp
+
+from sidecar.connectors.aws import Refusal, failure
+from sidecar.connectors.s3.bucket import Bucket
+from sidecar.connectors.s3.direct import DirectGets, route_of
+from sidecar.message import BLOB_MISSING, BLOB_UNREADABLE, MALFORMED, clean_text
+from sidecar.ports import Failed, Unavailable
+
+_FIRST_BYTE = "bytes=0-0"
+_SMALL = 256 * 1024
+_BAD_KEY = frozenset(
+    {"KeyTooLongError", "InvalidURI", "XMinioInvalidObjectName", "XMinioInvalidResourceName"}
+)
+_WRONG_REGION = frozenset({"AuthorizationHeaderMalformed", "IllegalLocationConstraintException"})
+
+_last_request: ContextVar[Any] = ContextVar("last_request", default=None)
+
+
+class Objects:
+    """Raises as a `Store` does."""
+
+    def __init__(self, bucket: Bucket) -> None:
+        self._bucket = bucket
+        self._direct = DirectGets()
+
+    async def get(self, key: str, version: str | None, claim: Callable[[int], None]) -> bytes:
+        try:
+            response = await self._open(key, version, None)
+        except Refusal as refusal:
+            raise self._meaning(refusal, key, version) from None
+        try:
+            if response.status != 200:
+                raise Unavailable(f"{self._bucket.place}: HTTP {response.status} instead of the whole object")
+            size = response.content_length
+            if size is not None:
+                claim(size)
+                if size <= _SMALL:
+                    return await response.content.read()
+            # BytesIO hands over its buffer, where joining chunks would hold the blob twice.
+            blob = BytesIO()
+            async for chunk in response.content.iter_any():
+                if size is None:
+                    claim(len(chunk))
+                blob.write(chunk)
+            return blob.getvalue()
+        except aiohttp.ClientError as error:
+            raise failure(self._bucket.place, error) from error
+        finally:
+            response.release()  # Closes the connection if any of the body is still to come.
+
+    async def check(self, key: str, version: str | None) -> None:
+        """A GET, because HEAD's errors have no body: a missing key and a missing bucket look the same."""
+        try:
+            response = await self._open(key, version, _FIRST_BYTE)
+        except Refusal as refusal:
+            if refusal.code == "InvalidRange":  # It exists, and is empty.
+                return
+            raise self._meaning(refusal, key, version) from None
+        try:
+            if response.content_length == 1:  # Reading it to the end lets the connection be used again.
+                await response.content.read()
+        except aiohttp.ClientError as error:
+            raise failure(self._bucket.place, error) from error
+        finally:
+            response.release()
+
+    async def _open(self, key: str, version: str | None, span: str | None) -> aiohttp.ClientResponse:
+        if route := self._direct.route:
+            try:
+                return await self._direct.send(route, key, version, span)
+            except Refusal as refusal:
+                if not (refusal.status < 400 or refusal.code in _WRONG_REGION or refusal.about_credentials):
+                    raise
+            except Exception:  # No connection, or no credentials: botocore tries next, and names the cause.
+                pass
+            self._direct.route = None
+        return await self._open_with_botocore(key, version, span)
+
+    async def _open_with_botocore(
+        self, key: str, version: str | None, span: str | None
+    ) -> aiohttp.ClientResponse:
+        client = self._bucket.client
+        events = (await client.connected()).meta.events
+        events.register("before-send.s3.GetObject", _note_request, unique_id="sidecar-route")
+        options = {name: value for name, value in (("VersionId", version), ("Range", span)) if value}
+        try:
+            answer = await client.call("get_object", Bucket=self._bucket.name, Key=key, **options)
+        except Refusal as refusal:
+            if refusal.code == "NoSuchKey":
+                await self._learn(key)
+            raise
+        response: aiohttp.ClientResponse = answer["Body"].raw_stream
+        await self._learn(key)
+        return response
+
+    async def _learn(self, key: str) -> None:
+        if self._direct.route is None and (route := route_of(_last_request.get(), key)):
+            await self._direct.follow(route, self._bucket.client)
+
+    def _meaning(self, refusal: Refusal, key: str, version: str | None) -> Exception:
+        name = clean_text(f"{key} (version {version})" if version else key)
+        deleted = refusal.headers.get("x-amz-delete-marker") == "true"
+        if refusal.status == 404 and refusal.code in ("NoSuchKey", "NoSuchVersion"):
+            return Failed(BLOB_MISSING, f"no such key: {name}" + (", which was deleted" if deleted else ""))
+        if refusal.status == 405 and deleted:
+            return Failed(BLOB_MISSING, f"no such key: {name} is a delete marker")
+        if refusal.code == "InvalidObjectState":
+            return Failed(BLOB_UNREADABLE, f"archived, and must be restored first: {name}")
+        bad_version = version and refusal.code == "InvalidArgument" and "version id" in refusal.text.lower()
+        if refusal.code in _BAD_KEY or bad_version:
+            return Failed(MALFORMED, f"the store can't hold this key ({refusal.text}): {name}")
+        read = "s3:GetObjectVersion" if version else "s3:GetObject"
+        return self._bucket.outage(
+            refusal, f"{read}, and s3:ListBucket, without which a missing key is a 403"
+        )
+
+    async def close(self) -> None:
+        await self._direct.close()
+        await self._bucket.close()
+
+
+def _note_request(request: Any, **_: Any) -> None:
+    _last_request.set(request)
