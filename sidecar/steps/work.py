@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sidecar.message import BlobRef, Message
+from sidecar.payload.parsing import NotJson, parse_json
 
 UNPARSED: Any = object()
 
@@ -31,3 +32,30 @@ class Work:
     def claim(self, size: int) -> None:
         """Call before holding `size` more bytes. Let what it raises pass: the attempt starts again later."""
         self._claim(self, size)
+
+    def replace_body(self, body: bytes) -> None:
+        if body is not self.body:
+            if self.body is self.message.body:
+                self.original_json = self.body_json
+            self.body = body
+            self.body_json = UNPARSED
+
+    def parsed_body(self) -> Any:
+        """The current body as JSON, or None if it isn't."""
+        if self.body_json is UNPARSED:
+            try:
+                self.body_json = parse_json(self.body or b"")
+            except NotJson:
+                return None
+        return self.body_json
+
+    def parsed_original(self) -> Any:
+        """The source's body as JSON, or None if it isn't."""
+        if self.body is self.message.body:
+            return self.parsed_body()
+        if self.original_json is UNPARSED:
+            try:
+                self.original_json = parse_json(self.message.body or b"")
+            except NotJson:
+                return None
+        return self.original_json

@@ -1,0 +1,61 @@
+"""Strict JSON: UTF-8 with no byte order mark, finite numbers, and bounded nesting."""
+
+import gc
+from typing import Any
+
+import msgspec
+
+MAX_DEPTH = 128  # The validator recurses on the native stack, and can't report on a value past 255 levels.
+
+_decode = msgspec.json.Decoder().decode
+_TOO_DEEP = f"not usable JSON: nested more than {MAX_DEPTH} deep"
+_SIGNATURES = (
+    (b"\xef\xbb\xbf", "it starts with a byte order mark"),
+    (b"\xff\xfe", "it is UTF-16, not UTF-8"),
+    (b"\xfe\xff", "it is UTF-16, not UTF-8"),
+    (b"\x1f\x8b", "it looks like gzip, which needs a decode step"),
+    (b"\x28\xb5\x2f\xfd", "it looks like zstd, which needs a decode step"),
+    (b"BZh", "it looks like bzip2, which needs a decode step"),
+)
+
+
+class NotJson(ValueError):
+    """Its text is the same for the same cause and quotes nothing, so it serves as a failure's detail."""
+
+
+def parse_json(data: bytes) -> Any:
+    """The value of a JSON text. Of duplicate keys the last wins."""
+    try:
+        value = _decode(data)
+    except RecursionError:
+        raise NotJson(_TOO_DEEP) from None
+    except (msgspec.DecodeError, ValueError) as error:
+        raise NotJson(f"not JSON: {_cause(data, error)}") from None
+    if len(data) > 2 * MAX_DEPTH and nested_deeper(value, MAX_DEPTH):
+        raise NotJson(_TOO_DEEP)
+    return value
+
+
+def nested_deeper(value: Any, depth: int) -> bool:
+    """Whether parsed JSON has more than `depth` levels of arrays and objects."""
+    # The collector lists a whole level's children in one native call, far quicker than a walk in Python.
+    level = [value]
+    while depth:
+        level = gc.get_referents(*level)
+        if not level:
+            return False
+        depth -= 1
+    return any(isinstance(item, list | dict) for item in level)
+
+
+def _cause(data: bytes, error: Exception) -> str:
+    if not data:
+        return "it is empty"
+    for signature, cause in _SIGNATURES:
+        if data.startswith(signature):
+            return cause
+    if isinstance(error, UnicodeError):
+        return "invalid UTF-8"
+    # Without the byte offset, one producer's mistake reads the same in every message.
+    text = str(error).removeprefix("JSON is malformed: ").partition(" (byte ")[0].partition(" - at ")[0]
+    return text[:1].lower() + text[1:]

@@ -1,0 +1,119 @@
+"""`fetch`: replace the body with the blob that it names. A message can name nothing outside the store."""
+
+import asyncio
+import re
+
+from sidecar.message import BLOB_MISSING, MALFORMED, TOO_LARGE, BlobRef
+from sidecar.policy.model import FetchStep, StoreSpec
+from sidecar.ports import Denied, Failed, Store, Unavailable
+from sidecar.reading.units import format_duration, format_size
+from sidecar.steps.pointers import POINTERS
+from sidecar.steps.scope import evaluate, unusable
+from sidecar.steps.step import Waiting
+from sidecar.steps.work import Work
+
+MAX_KEY_BYTES = 1024  # S3's limit.
+
+# S3 itself takes these literally, but folders, proxies and other servers resolve them.
+_PARENT = re.compile(r"(?:^|[/\\])\.\.(?:[/\\]|\Z)")
+_NOT_TEXT = re.compile("[\x00\ud800-\udfff]")
+
+
+class Fetch(Waiting):
+    def __init__(self, spec: FetchStep, store_spec: StoreSpec, store: Store) -> None:
+        super().__init__(spec, BLOB_MISSING)
+        self._spec = spec
+        self._store = store
+        self._bucket = store_spec.bucket
+        self._prefix = store_spec.prefix
+        self._timeout = store_spec.timeout
+
+    def apply(self, work: Work) -> Waiting | None:
+        blob = self._locate(work)
+        if blob is None:
+            self.bypass(work)
+            return None
+        work.blob = blob
+        return self
+
+    def bypass(self, work: Work) -> None:
+        if work.fetched is None:
+            work.fetched = work.body
+
+    async def finish(self, work: Work) -> None:
+        name = self._spec.store
+        deadline = asyncio.timeout(self._timeout)
+        try:
+            async with deadline:
+                await self._ask(work)
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            raise Unavailable(f"store {name}: no answer within {format_duration(self._timeout)}") from None
+        except Unavailable as error:
+            raise (Denied if isinstance(error, Denied) else Unavailable)(f"store {name}: {error}") from error
+        except Failed as failure:
+            if failure.reason != MALFORMED:  # A bad key is refused before the store is asked.
+                work.store_answered = True
+            if failure.reason == BLOB_MISSING:
+                raise Failed(self.reason, failure.detail) from None
+            raise
+        work.store_answered = True
+
+    async def _ask(self, work: Work) -> None:
+        blob = work.blob
+        assert blob is not None
+        if self._spec.mode == "reference":
+            await self._store.check(blob.key, blob.version)
+            self.bypass(work)
+            return
+        room = self._spec.max_size
+
+        def claim(size: int) -> None:
+            nonlocal room
+            room -= size
+            if room < 0:
+                raise Failed(TOO_LARGE, f"the blob is over max_size ({format_size(self._spec.max_size)})")
+            work.claim(size)
+
+        work.replace_body(await self._store.get(blob.key, blob.version, claim))
+        work.fetched = work.body
+
+    def _locate(self, work: Work) -> BlobRef | None:
+        spec, version = self._spec, None
+        if spec.pointer is not None:
+            target = POINTERS[spec.pointer](work)
+            if target is None:
+                return None
+            if target.bucket != self._bucket:
+                raise Failed(MALFORMED, f"the pointer names another bucket than {self._bucket}")
+            if not target.key.startswith(self._prefix):
+                raise Failed(MALFORMED, f"the pointer's key is outside the prefix {self._prefix}")
+            given = key = target.key
+            version = target.version
+        else:
+            assert spec.key is not None
+            given = evaluate(spec.key, work)
+            if not isinstance(given, str):
+                raise unusable(spec.key, given, "a blob's key")
+            key = self._prefix + given
+        if flaw := _flaw(given, key):
+            raise Failed(MALFORMED, f"the blob's key {flaw}")
+        if version and (len(version) > MAX_KEY_BYTES or not version.isprintable()):
+            raise Failed(MALFORMED, "the blob's version is not usable")
+        return BlobRef(spec.store, self._bucket, key, version)
+
+
+def _flaw(given: str, whole: str) -> str | None:
+    """What is wrong with a key, as the message gave it or with the prefix before it."""
+    if not given:
+        return "is empty"
+    if len(whole.encode("utf-8", "replace")) > MAX_KEY_BYTES:
+        return f"is longer than {MAX_KEY_BYTES} bytes"
+    if _NOT_TEXT.search(given):
+        return "has a null byte or is not UTF-8"
+    if given.startswith("/"):
+        return "is an absolute path"
+    if ".." in whole and (_PARENT.search(given) or _PARENT.search(whole)):
+        return "has `..` in it, which could leave the store"
+    return None

@@ -1,0 +1,51 @@
+"""A message as expressions see it. Each part is made only if the expression reads it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from sidecar.message import MALFORMED
+from sidecar.payload.expressions import EvaluationError, Expression
+from sidecar.ports import Failed
+from sidecar.steps.work import Work
+
+_KINDS = {type(None): "null", bool: "a boolean", str: "text", list: "an array", dict: "an object"}
+
+
+def _text(data: bytes | None) -> str | None:
+    return None if data is None else data.decode("utf-8", "surrogateescape")
+
+
+_PARTS: dict[str, Callable[[Work], Any]] = {
+    "body": Work.parsed_body,
+    "original": Work.parsed_original,
+    "headers": lambda work: {name: _text(value) for name, value in work.message.headers},
+    "key": lambda work: _text(work.message.key),
+    "subject": lambda work: work.message.subject,
+    "size": lambda work: len(work.body or b""),
+}
+
+
+def evaluate(expression: Expression, work: Work) -> Any:
+    """The expression's value. One that raises makes the message malformed, whatever the step's `reason`."""
+    path = expression.path
+    if path and expression.names:
+        value = _PARTS[path[0]](work)
+        for field in path[1:]:
+            value = value.get(field) if isinstance(value, dict) else None
+        return value
+    try:
+        return expression.search({name: _PARTS[name](work) for name in expression.names})
+    except EvaluationError as error:
+        raise Failed(MALFORMED, str(error)) from None
+
+
+def holds(expression: Expression, work: Work) -> bool:
+    """JMESPath's truth, which is Python's except that zero is true."""
+    value = evaluate(expression, work)
+    return value is not False and (bool(value) or value == 0)
+
+
+def unusable(expression: Expression, value: Any, wanted: str) -> Failed:
+    """The failure for a result of the wrong kind, which is never quoted."""
+    kind = _KINDS.get(type(value), "a number")
+    return Failed(MALFORMED, f"`{expression.text}` gives {kind}, not {wanted}")
