@@ -9,7 +9,7 @@ from tests.support.rigs import Out, SinkRig, SourceRig, StoreRig
 
 
 class FileSourceRig(SourceRig):
-    can = frozenset()
+    can = frozenset({"binary"})
     largest = 16 * 1024 * 1024
 
     def __init__(self, folder):

@@ -128,7 +128,7 @@ def _copy(old: BinaryIO, new: BinaryIO, size: int, doomed: set[bytes]) -> None:
 
 
 def _copy_access(old: os.stat_result, new: int) -> None:
-    """A copy with another owner could lock the sidecar out, so failing to keep the owner stops the rewrite."""
+    """A copy with another owner could lock the sidecar out, so the rewrite keeps the owner or fails."""
     mine = os.fstat(new)
     if (mine.st_uid, mine.st_gid) != (old.st_uid, old.st_gid):
         os.fchown(new, old.st_uid, old.st_gid)

@@ -115,7 +115,7 @@ class LinesSource:
         await self._save()
 
     async def _pass_over_offered(self) -> bool:
-        """Read up to where an earlier pass stopped. False if the file no longer begins with those messages."""
+        """Read up to where an earlier pass stopped. False if the file no longer begins as it did."""
         target, tail = self._offered, self._tail
         passed = START
         while passed.messages < target.messages:

@@ -1,4 +1,4 @@
-"""A folder of blobs. A key comes from a message, so it reaches regular files inside the folder and no others."""
+"""A folder of blobs. Keys come from messages, so they reach only regular files inside the folder."""
 
 import asyncio
 import errno
