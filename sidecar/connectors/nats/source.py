@@ -1,0 +1,209 @@
+"""A JetStream pull consumer as a source.
+
+It rides out a lost connection or a deleted consumer by itself and keeps what it holds, since every message
+handed back would come again with its count raised. Only a stream replaced by another ends the session.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from sidecar.connectors.nats import api, checks
+from sidecar.connectors.nats.connection import Connection
+from sidecar.connectors.nats.dial import dial
+from sidecar.connectors.nats.durable import Binding, bind, incarnation
+from sidecar.connectors.nats.feed import Feed
+from sidecar.message import Message
+from sidecar.policy.endpoints import NatsSource
+from sidecar.policy.model import Policy, SourceSpec
+from sidecar.ports import Denied, Intake, Misconfigured, Source, Unavailable
+
+CHECK_INTERVAL = 5.0  # How soon a change to the consumer's settings is seen.
+_TICK = 1.0
+_FIRST_RETRY, _LAST_RETRY = 0.1, 2.0
+_CLOSE_TIMEOUT = 2.0
+
+
+def make_source(spec: SourceSpec) -> Source:
+    assert isinstance(spec.endpoint, NatsSource)
+    return JetStreamSource(spec.endpoint)
+
+
+class JetStreamSource:
+    leases = True
+    shared = True
+
+    # From `open` on.
+    _connection: Connection
+    _binding: Binding
+    _feed: Feed
+
+    def __init__(self, endpoint: NatsSource) -> None:
+        self._endpoint = endpoint
+        self._intake: Intake | None = None
+        self._watcher: asyncio.Task[None] | None = None
+        self._doubted = asyncio.Event()
+        self._failure: Exception | None = None
+        self._trouble: str | None = None
+
+    async def open(self) -> None:
+        connection = await dial(self._endpoint)
+        try:
+            self._binding = await bind(connection, self._endpoint)
+        except BaseException:
+            await connection.hang_up()
+            raise
+        self._feed = Feed(self._binding, self._doubted.set, self._fail)
+        self._adopt(connection)
+        self._resume()
+        self._watcher = asyncio.create_task(self._watch())
+
+    async def review(self, spec: SourceSpec, policy: Policy) -> list[str]:
+        stream = await api.stream_info(self._connection, self._endpoint.stream)
+        config = (await self._consumer())["config"]
+        loops = await checks.loops(self._connection, spec, policy, stream, config)
+        refusals = checks.unusable(config) + [finding for finding in loops if finding.level == "fail"]
+        if refusals:
+            raise Misconfigured("; ".join(map(checks.with_fix, refusals)))
+        return [checks.with_fix(finding) for finding in checks.against_policy(config, spec) + loops]
+
+    async def run(self, intake: Intake) -> None:
+        feed = self._feed
+        self._intake = intake
+        intake.trouble(self._trouble)
+        feed.start(intake)
+        pulling = asyncio.create_task(self._pull_when_room_comes(intake))
+        try:
+            assert self._watcher is not None
+            ended, _ = await asyncio.wait([pulling, self._watcher], return_when=asyncio.FIRST_COMPLETED)
+            raise self._failure or ended.pop().exception() or Unavailable("the source was closed")
+        finally:
+            pulling.cancel()
+            feed.stop()
+
+    def ack(self, message: Message, confirm: bool = False) -> None:
+        self._feed.leases.ack(message.position, confirm)
+
+    def defer(self, message: Message, delay: float) -> None:
+        self._feed.leases.defer(message.position, delay)
+
+    def origin(self, message: Message) -> Mapping[str, Any]:
+        return {"type": "nats", "stream": self._endpoint.stream, "sequence": message.position}
+
+    async def lag(self) -> int | None:
+        return int((await self._consumer())["num_pending"])
+
+    async def drained(self) -> bool:
+        self._feed.leases.flush()
+        info = await self._consumer()
+        # Any pending ack but ours is a deferred retry, or another replica's message, which may come back.
+        return bool(info["num_pending"] == 0 and info["num_ack_pending"] <= len(self._feed.leases.held))
+
+    async def close(self) -> None:
+        if self._watcher is None:
+            return
+        watcher, self._watcher = self._watcher, None
+        watcher.cancel()
+        self._feed.stop()
+        try:
+            # What can't be handed back in time comes again after the ack wait.
+            with contextlib.suppress(TimeoutError, Unavailable):
+                async with asyncio.timeout(_CLOSE_TIMEOUT):
+                    await asyncio.wait([watcher])
+                    await self._feed.leases.release()
+        finally:
+            await self._connection.hang_up()
+
+    async def _consumer(self) -> api.Json:
+        info = await api.consumer_info(self._connection, self._endpoint.stream, self._endpoint.durable)
+        if info is None:
+            self._doubted.set()
+            raise Unavailable(f"consumer `{self._endpoint.durable}` was deleted")
+        return info
+
+    async def _pull_when_room_comes(self, intake: Intake) -> None:
+        """Deliveries and acks start most pulls. This covers room that comes from elsewhere."""
+        while True:
+            self._feed.pull()
+            await (intake.wait_for_room() if self._feed.starved.is_set() else self._feed.starved.wait())
+
+    def _adopt(self, connection: Connection) -> None:
+        self._connection = connection
+        connection.on_lost = self._lost
+        connection.on_denied = lambda text: self._fail(Denied(text))
+
+    def _lost(self) -> None:
+        self._feed.suspend()
+        self._feed.leases.detach()
+        self._doubted.set()
+
+    def _fail(self, error: Exception) -> None:
+        self._failure = self._failure or error
+        self._feed.suspend()
+        self._doubted.set()
+
+    async def _watch(self) -> None:
+        """Look at the consumer now and then, and at once when something seems wrong. Ends on a failure."""
+        pause = _FIRST_RETRY
+        while True:
+            if self._trouble is None:
+                pause = _FIRST_RETRY
+                await self._until_check_is_due()
+            self._doubted.clear()
+            if self._failure is None:
+                await self._check()
+            if self._failure is not None:
+                return
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LAST_RETRY)
+
+    async def _until_check_is_due(self) -> None:
+        due = time.monotonic() + CHECK_INTERVAL
+        while not self._doubted.is_set() and time.monotonic() < due:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min(_TICK, CHECK_INTERVAL)):
+                    await self._doubted.wait()
+            if self._feed.overdue():
+                return
+
+    async def _check(self) -> None:
+        try:
+            if self._connection.lost is not None:
+                self._adopt(await dial(self._endpoint))
+            binding = await bind(self._connection, self._endpoint, self._binding)
+        except Unavailable as error:
+            self._report(str(error))
+            return
+        if incarnation(binding.stream) != incarnation(self._binding.stream):
+            self._feed.forget()
+            self._fail(Unavailable(f"stream `{self._endpoint.stream}` was deleted and made again"))
+            return
+        if binding.created and self._intake is not None:
+            names = {"stream": self._endpoint.stream, "durable": self._endpoint.durable}
+            self._intake.log("warning", "consumer_recreated", **names)
+        self._binding = binding
+        self._feed.overdue()
+        self._resume()
+
+    def _resume(self) -> None:
+        if self._failure is not None or self._connection.lost is not None:
+            return
+        if refusals := checks.unusable(self._binding.config):
+            self._feed.suspend()
+            self._feed.leases.attach(self._connection, self._binding.ack_wait)
+            self._report(checks.with_fix(refusals[0]))
+            return
+        # One refused pull is routine, as when a cluster elects a leader.
+        statuses = self._feed.refusals
+        refused = len(statuses) > 1
+        self._report(
+            f"consumer `{self._endpoint.durable}` refuses pulls: {statuses[-1]}" if refused else None
+        )
+        self._feed.resume(self._connection, self._binding)
+
+    def _report(self, trouble: str | None) -> None:
+        self._trouble = trouble
+        if self._intake is not None:
+            self._intake.trouble(trouble)

@@ -1,0 +1,126 @@
+"""Blobs in a JetStream object store.
+
+It reads the bucket's stream directly. nats-py's `get` can't tell a missing bucket from a missing key, waits
+for ever for a chunk that is gone, and makes a consumer for each read.
+"""
+
+import base64
+import hashlib
+from collections.abc import Callable
+
+import msgspec
+
+from sidecar.connectors.nats import api
+from sidecar.connectors.nats.connection import Connection
+from sidecar.connectors.nats.dial import Link
+from sidecar.message import BLOB_MISSING, BLOB_UNREADABLE, MALFORMED
+from sidecar.policy.endpoints import NatsStore
+from sidecar.policy.model import StoreSpec
+from sidecar.ports import Failed, Store, Unavailable
+
+_LONGEST_KEY = 3000  # In base64 it is part of a subject, and a protocol line holds 4096 bytes.
+
+
+class _Target(msgspec.Struct):
+    bucket: str = ""
+    name: str = ""
+
+
+class _Options(msgspec.Struct):
+    link: _Target | None = None
+
+
+class _Meta(msgspec.Struct):
+    nuid: str = ""
+    size: int = 0
+    digest: str | None = None
+    deleted: bool | None = None
+    options: _Options | None = None
+
+    @property
+    def link(self) -> _Target | None:
+        return self.options.link if self.options else None
+
+
+def make_store(spec: StoreSpec) -> Store:
+    assert isinstance(spec.endpoint, NatsStore)
+    return ObjectStore(spec.endpoint)
+
+
+def bucket_stream(bucket: str) -> str:
+    return f"OBJ_{bucket}"
+
+
+class ObjectStore:
+    """Objects have no versions, so a pointer's `version` is not used."""
+
+    def __init__(self, endpoint: NatsStore) -> None:
+        self._bucket = endpoint.bucket
+        self._stream = bucket_stream(endpoint.bucket)
+        self._link = Link(endpoint)
+
+    async def get(self, key: str, version: str | None, claim: Callable[[int], None]) -> bytes:
+        meta = await self._resolve(key)
+        claim(meta.size)
+        data = await self._chunks(await self._link.get(), meta)
+        if len(data) != meta.size:
+            # Deleting or replacing an object purges its chunks, which is no damage.
+            if (await self._resolve(key)).nuid != meta.nuid:
+                raise Unavailable(f"object {key} was replaced while it was being read")
+            raise Failed(BLOB_UNREADABLE, f"the chunks of {key} don't add up to its {meta.size} bytes")
+        digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode()
+        if meta.digest and meta.digest.partition("=")[2].rstrip("=") != digest.rstrip("="):
+            raise Failed(BLOB_UNREADABLE, f"{key} doesn't match its stored digest")
+        return data
+
+    async def check(self, key: str, version: str | None) -> None:
+        await self._resolve(key)
+
+    async def close(self) -> None:
+        await self._link.close()
+
+    async def _resolve(self, key: str) -> _Meta:
+        meta = await self._meta(key)
+        if (link := meta.link) is not None:
+            if link.bucket != self._bucket:
+                raise Failed(MALFORMED, f"{key} is a link to another bucket")
+            if not link.name or (meta := await self._meta(link.name)).link is not None:
+                raise Failed(BLOB_UNREADABLE, f"{key} is a link, but not to an object")
+        return meta
+
+    async def _meta(self, key: str) -> _Meta:
+        try:
+            name = key.encode()
+        except UnicodeEncodeError:
+            raise Failed(MALFORMED, "the key is not valid Unicode") from None
+        if not 0 < len(name) <= _LONGEST_KEY:
+            raise Failed(MALFORMED, f"a key must have 1 to {_LONGEST_KEY} bytes, and this has {len(name)}")
+        connection = await self._link.get()
+        subject = f"$O.{self._bucket}.M.{base64.urlsafe_b64encode(name).decode()}"
+        try:
+            record = await api.last_record(connection, self._stream, subject)
+        except api.Refused as error:
+            if error.code == api.NO_STREAM:
+                raise Unavailable(f"no such bucket at {connection.address}: {self._bucket}") from None
+            raise
+        try:
+            meta = None if record is None else msgspec.json.decode(record.body, type=_Meta)
+        except (ValueError, RecursionError):
+            raise Failed(BLOB_UNREADABLE, f"the metadata of {key} can't be read") from None
+        if meta is None or meta.deleted:
+            raise Failed(BLOB_MISSING, f"no such key: {key}")
+        # Else the server would refuse the read, and a damaged object would pass for an outage.
+        if meta.link is None and (meta.size < 0 or not meta.nuid.replace("-", "").isalnum()):
+            raise Failed(BLOB_UNREADABLE, f"the metadata of {key} names no chunks")
+        return meta
+
+    async def _chunks(self, connection: Connection, meta: _Meta) -> bytes:
+        subject = f"$O.{self._bucket}.C.{meta.nuid}"
+        chunks, size, start = [], 0, 1
+        while size < meta.size and (
+            record := await api.next_record(connection, self._stream, subject, start)
+        ):
+            chunks.append(record.body)
+            size += len(record.body)
+            start = record.sequence + 1
+        return b"".join(chunks)
