@@ -1,0 +1,1 @@
+"""Amazon SQS, standard and FIFO, as a source and as a sink."""

@@ -1,0 +1,52 @@
+"""The receipts of all the records that a reader holds. At up to a kilobyte each, they spill to disk."""
+
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+
+from sidecar.connectors.sqs.queue import BATCH
+
+
+class Receipts:
+    def __init__(self) -> None:
+        # With no name, SQLite keeps a small cache and puts the rest in a file that no crash leaves behind.
+        self._db = sqlite3.connect("" if _has_temporary_folder() else ":memory:", isolation_level=None)
+        self._db.execute("PRAGMA cache_size = -1024")
+        self._db.execute("PRAGMA journal_mode = OFF")
+        self._db.execute("CREATE TABLE held (id TEXT PRIMARY KEY, receipt TEXT)")
+
+    def put(self, message_id: str, receipt: str) -> bool:
+        """Keeps the newest receipt. True the first time that it is seen."""
+        if self._db.execute("INSERT OR IGNORE INTO held VALUES (?, ?)", (message_id, receipt)).rowcount:
+            return True
+        self._db.execute("UPDATE held SET receipt = ? WHERE id = ?", (receipt, message_id))
+        return False
+
+    def get(self, message_id: str) -> str | None:
+        row = self._db.execute("SELECT receipt FROM held WHERE id = ?", (message_id,)).fetchone()
+        return row[0] if row else None
+
+    def release(self, message_id: str) -> None:
+        """Drops the receipt, and remembers the id, since SQS may yet deliver a stray copy."""
+        self._db.execute("UPDATE held SET receipt = NULL WHERE id = ?", (message_id,))
+
+    def batches(self) -> Iterator[list[str]]:
+        """Every receipt. The table may change between batches."""
+        query = (
+            "SELECT rowid, receipt FROM held WHERE rowid > ? AND receipt IS NOT NULL ORDER BY rowid LIMIT ?"
+        )
+        last = 0
+        while rows := self._db.execute(query, (last, BATCH)).fetchall():
+            last = rows[-1][0]
+            yield [receipt for _, receipt in rows]
+
+    def close(self) -> None:
+        self._db.close()
+
+
+def _has_temporary_folder() -> bool:
+    try:
+        tempfile.gettempdir()
+    except FileNotFoundError:  # A read-only root with nothing mounted on /tmp.
+        return False
+    return True
