@@ -1,0 +1,62 @@
+{{/* Never passed through `tpl`, so that the policy's text means in the cluster what it means on a laptop. */}}
+{{- define "sidecar.policyText" -}}
+{{- $policy := required "sidecar.policy is required" .Values.sidecar.policy -}}
+{{- if kindIs "string" $policy }}{{ $policy }}{{ else }}{{ toYaml $policy }}{{ "\n" }}{{ end -}}
+{{- end -}}
+
+{{/* Refuses what the schema can't see: a policy that is sound, but not in this pod. */}}
+{{- define "sidecar.checkPolicy" -}}
+{{- $policy := include "sidecar.policyText" . | fromYaml -}}
+{{- with $policy.Error }}{{ fail (printf "sidecar.policy is not a YAML mapping: %s" .) }}{{ end -}}
+
+{{- $socket := dig "app" "socket" "" $policy -}}
+{{- $shared := or (not $socket) (contains "${" $socket) (hasPrefix "/run/sidecar/" $socket) -}}
+{{- range .Values.sidecar.volumeMounts -}}
+  {{- $shared = or $shared (hasPrefix .mountPath $socket) -}}
+{{- end -}}
+{{- if not $shared -}}
+  {{- fail (printf "app.socket is %s, which the two containers don't share: use ${APP_SOCKET}" $socket) -}}
+{{- end -}}
+
+{{- range $name, $source := $policy.sources -}}
+  {{- range kindIs "map" $source.steps | ternary (list $source.steps) $source.steps -}}
+    {{- $schema := .validate | default "" -}}
+    {{- if kindIs "map" $schema }}{{ $schema = $schema.schema }}{{ end -}}
+    {{- if and $schema (not (or (isAbs $schema) (contains "${" $schema) (hasKey $.Values.sidecar.files (clean $schema)))) -}}
+      {{- fail (printf "source %s validates with %s, which is not in sidecar.files" $name $schema) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{/* The pod carries no checksum of this, since an edit reloads in place. */}}
+{{- define "sidecar.configMap" -}}
+{{- include "sidecar.checkPolicy" . -}}
+{{- $data := dict "policy.yaml" (include "sidecar.policyText" .) -}}
+{{- range $name, $content := .Values.sidecar.files -}}
+  {{- $_ := set $data $name (kindIs "string" $content | ternary $content (toPrettyJson $content)) -}}
+{{- end -}}
+apiVersion: v1
+kind: ConfigMap
+{{ include "sidecar.metadata" (dict "root" .) }}
+data: {{- toYaml $data | nindent 2 }}
+{{- end -}}
+
+{{/* A native sidecar is told to stop only once the app has, so the two times add up. */}}
+{{- define "sidecar.gracePeriodSeconds" -}}
+{{- if .Values.sidecar.gracePeriodSeconds -}}
+  {{- int64 .Values.sidecar.gracePeriodSeconds -}}
+{{- else -}}
+  {{- $timeout := (include "sidecar.policyText" . | fromYaml).shutdown_timeout | default "20s" | toString | nospace -}}
+  {{- $part := "[0-9]+(\\.[0-9]+)?(ms|s|m|h|d|w)" -}}
+  {{- if not (regexMatch (printf "^(%s)+$" $part) $timeout) -}}
+    {{- fail (printf "can't work out a grace period from shutdown_timeout %s: set sidecar.gracePeriodSeconds" $timeout) -}}
+  {{- end -}}
+  {{- $units := dict "ms" 0.001 "s" 1 "m" 60 "h" 3600 "d" 86400 "w" 604800 -}}
+  {{- $drain := 0 -}}
+  {{- range regexFindAll $part $timeout -1 -}}
+    {{- $drain = addf $drain (mulf (regexFind "[0-9.]+" .) (get $units (regexFind "[a-z]+" .))) -}}
+  {{- end -}}
+  {{- add .Values.sidecar.appShutdownSeconds (ceil $drain) 5 -}}
+{{- end -}}
+{{- end -}}

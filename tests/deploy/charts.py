@@ -1,0 +1,78 @@
+"""Runs Helm, which sees no cluster and no settings but those that the test gives it."""
+
+import json
+import os
+import subprocess
+
+import yaml
+
+from tests.support.processes import ROOT, program, unique
+
+LIBRARY = ROOT / "helm" / "sidecar"
+APPLICATION = ROOT / "helm" / "sidecar-app"
+EXAMPLES = ("default", "plain-container", "everything")
+
+
+def example(name):
+    return APPLICATION / "ci" / f"{name}-values.yaml"
+
+
+def run_tool(name, *arguments, home, kubeconfig=os.devnull, succeeds=True, **options):
+    """What it printed, or when it is meant to fail, its complaint."""
+    done = subprocess.run(
+        [program(name), f"--kubeconfig={kubeconfig}", *map(str, arguments)],
+        env={"HOME": str(home), "PATH": os.environ["PATH"]},
+        capture_output=True,
+        text=True,
+        **options,
+    )
+    assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
+    return done.stdout if succeeds else done.stderr
+
+
+class Helm:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def __call__(self, *arguments, **options):
+        return run_tool("helm", *arguments, home=self.folder, **options)
+
+    def template(self, *flags, base="default", release="orders", succeeds=True, **values):
+        """Renders the application chart from an example's values, with `values` over them."""
+        changes = self.folder / f"{unique('values')}.yaml"
+        changes.write_text(json.dumps(values))
+        files = [f"--values={example(base)}"] if base else []
+        return self(
+            *("template", release, APPLICATION, "--namespace=shop", "--kube-version=1.34.0"),
+            *(*files, f"--values={changes}", *flags),
+            succeeds=succeeds,
+        )
+
+    def render(self, *flags, **values):
+        return Objects(self.template(*flags, **values))
+
+    def refusal(self, *flags, **values):
+        return self.template(*flags, succeeds=False, **values)
+
+
+class Objects:
+    def __init__(self, text):
+        self.all = [found for found in yaml.safe_load_all(text) if found]
+
+    def __getitem__(self, kind):
+        """The first of its kind, which of the ConfigMaps is the policy's."""
+        return next(found for found in self.all if found["kind"] == kind)
+
+    @property
+    def files(self):
+        return self["ConfigMap"]["data"]
+
+    @property
+    def pod(self):
+        return self["Deployment"]["spec"]["template"]["spec"]
+
+    def container(self, name):
+        (found,) = (
+            c for c in self.pod.get("initContainers", []) + self.pod["containers"] if c["name"] == name
+        )
+        return found
