@@ -1,0 +1,76 @@
+"""`sidecar validate`: every mistake in a policy, with no broker and no secret."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from sidecar.cli.common import Quoter, printable, sentence, show_problems, shown_path
+from sidecar.policy.load import Loading
+from sidecar.reading.problems import Problem
+
+
+@click.command()
+@click.argument("policies", metavar="POLICY...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["text", "json", "github"]),
+    default="text",
+    show_default=True,
+    help="`github` annotates the lines in a pull request.",
+)
+def command(policies: Sequence[Path], strict: bool, form: str) -> None:
+    """Check policies and their schemas, offline.
+
+    Variables and secret files need not exist. Exits with 1 if anything is wrong.
+    """
+    loadings = {path: Loading(path, offline=True) for path in policies}
+    problems = list(dict.fromkeys(problem for each in loadings.values() for problem in each.problems))
+    secrets = {secret for each in loadings.values() for secret in each.secrets}
+    errors = sum(problem.level == "error" for problem in problems)
+    warnings = len(problems) - errors
+    failed = bool(errors or (strict and warnings))
+
+    if form == "json":
+        quoter = Quoter(secrets)
+        records = [_record(problem, quoter) for problem in problems]
+        report = {"ok": not failed, "errors": errors, "warnings": warnings, "problems": records}
+        click.echo(json.dumps(report, indent=2))
+    elif form == "github":
+        for problem in problems:
+            click.echo(_annotation(problem))
+    else:
+        show_problems(problems, secrets)
+        for path, loading in loadings.items():
+            if not loading.problems:
+                click.echo(f"{printable(shown_path(path))}: ok")
+        if problems:
+            click.echo(f"{_count(errors, 'error')}, {_count(warnings, 'warning')}")
+    if failed:
+        raise click.exceptions.Exit(1)
+
+
+def _record(problem: Problem, quoter: Quoter) -> dict[str, object]:
+    quoted = quoter.quote(problem)
+    return {
+        "file": shown_path(problem.file),
+        "line": problem.line,
+        "column": problem.column,
+        "level": problem.level,
+        "message": problem.message,
+        "hint": problem.hint,
+        "source": quoted[0] if quoted else None,
+    }
+
+
+def _annotation(problem: Problem) -> str:
+    file = printable(shown_path(problem.file)).replace("%", "%25").replace(":", "%3A").replace(",", "%2C")
+    message = sentence(problem).replace("%", "%25")
+    return f"::{problem.level} file={file},line={problem.line},col={problem.column}::{message}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,148 @@
+"""Warnings: what a policy may say, and probably doesn't mean."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from sidecar.message import TOO_LARGE
+from sidecar.payload.expressions import Expression
+from sidecar.policy.draft import Draft, listed, section, steps_of
+from sidecar.policy.endpoints import KafkaSink, SinkEndpoint
+from sidecar.policy.model import MIB, AppSpec, Policy, SourceSpec
+from sidecar.policy.secrets import secrets_at
+from sidecar.reading.documents import At
+from sidecar.reading.units import format_duration
+
+_BROKERS = ("nats", "kafka", "sqs")
+_BROKER_CAP = MIB  # The default of NATS and Kafka, and the most that SQS takes.
+_OVERHEAD = 16 * 1024  # Generous room for the failure's own fields.
+_WORST_ESCAPING = 6  # JSON writes a control character as `\u0001`.
+_FOREIGN_VARIABLE = re.compile(r"\$([A-Z][A-Z0-9_]+)|\$\((\w+)\)")
+
+
+def advise_on_values(draft: Draft) -> None:
+    """The warnings that hold whatever else is wrong."""
+    for at, value in _values(draft.root, ()):
+        written = draft.document.written(at) or ""
+        if isinstance(value, Expression) and at not in draft.stand_ins:
+            for message, hint in value.warnings:
+                draft.warn(at, message, hint)
+        elif _FOREIGN_VARIABLE.fullmatch(written):
+            hint = "only `${NAME}`, with braces, is expanded; write `$$` for a dollar sign"
+            draft.warn(at, "this looks like a variable but is plain text", hint)
+        elif any("${" not in secret for secret in secrets_at(at, written)):
+            hint = "keep it out of version control with `${VAR}` or `${file:PATH}`"
+            draft.warn(at, "a secret is written in the policy", hint)
+    for at, source in draft.entries("sources"):
+        for place, name, options in steps_of(at, source):
+            if name == "skip" and options.get("fraction") == 0:
+                draft.warn((*place, "fraction"), "this step skips nothing", "`fraction` is the share skipped")
+        deliver = section(source.get("deliver"))
+        if "pubsub_name" in deliver and deliver.get("protocol", "native") not in ("dapr", None):
+            if (*at, "deliver", "protocol") not in draft.stand_ins:
+                draft.warn((*at, "deliver", "pubsub_name"), "only Dapr uses this", "add `protocol: dapr`")
+    for role in ("sources", "sinks"):
+        for at, fields in draft.entries(role):
+            if section(fields.get("auth")).get("mechanism") == "aws-msk-iam" and not fields.get("tls"):
+                if (*at, "tls") not in draft.stand_ins:
+                    draft.warn((*at, "auth", "mechanism"), "MSK takes IAM only over TLS", "add `tls: true`")
+
+
+def advise_on_policy(draft: Draft, policy: Policy) -> None:
+    """The warnings that need the effective policy."""
+    _unused(draft, policy)
+    _shutdown(draft, policy)
+    for source in policy.sources.values():
+        _fit(draft, policy, source)
+    for at, scope in draft.scopes():
+        sources = [policy.sources[str(at[1])]] if at else list(policy.sources.values())
+        _backoffs(draft, at, section(scope.get("failures")), sources)
+        if all(source.limit and source.limit.ratio is None for source in sources):
+            for key in section(scope.get("limit")).keys() & {"window", "min_messages"}:
+                if not any(place[-2:] == ("limit", "ratio") for place in draft.stand_ins):
+                    draft.warn((*at, "limit", key), f"`{key}` has no effect without `ratio`", "add `ratio`")
+
+
+def _values(value: Any, at: At) -> Iterator[tuple[At, Any]]:
+    if isinstance(value, dict | list):
+        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+            if at or not str(key).startswith("x-"):
+                yield from _values(child, (*at, key))
+    elif value is not None:
+        yield at, value
+
+
+def _unused(draft: Draft, policy: Policy) -> None:
+    sources = policy.sources.values()
+    sinks = {sink for source in sources for rule in source.failures.values() for sink in rule.sinks}
+    sinks.update(listed(draft.root["dead_letter"]))
+    stores = {getattr(step, "store", None) for source in sources for step in source.steps}
+    for role, used, key in ("sinks", sinks, "dead_letter"), ("stores", stores, "store"):
+        if not any(key in at[-2:] for at in draft.stand_ins):
+            for at, _ in draft.entries(role):
+                if at[1] not in used:
+                    hint = f"name it in a `{'fetch' if key == 'store' else key}`, or remove it"
+                    draft.warn(at, f"{role[:-1]} `{at[1]}` is unused", hint, on_key=True)
+
+
+def _shutdown(draft: Draft, policy: Policy) -> None:
+    longest = max(source.deliver.timeout for source in policy.sources.values())
+    as_by_default = (policy.shutdown_timeout, longest) == (Policy.shutdown_timeout, AppSpec.timeout)
+    guessed = any(at[-1] == "timeout" for at in draft.stand_ins)
+    if (
+        "shutdown_timeout" in draft.root
+        and policy.shutdown_timeout < longest
+        and not (as_by_default or guessed)
+    ):
+        message = (
+            f"`shutdown_timeout` is below the app's timeout of {format_duration(longest)}, "
+            "so a slow request is cut off and its message delivered again"
+        )
+        draft.warn(("shutdown_timeout",), message, "raise it, or lower the app's timeout")
+
+
+def _backoffs(draft: Draft, at: At, rows: dict[str, Any], sources: list[SourceSpec]) -> None:
+    for reason, row in rows.items():
+        place = (*at, "failures", reason)
+        if "backoff" not in row or any(guess[: len(place)] == place for guess in draft.stand_ins):
+            continue
+        rules = [source.failures[reason] for source in sources]
+        copies = [rule for source in sources for rule in source.failures.values() if rule.like == reason]
+        if all(rule.attempts == 1 for rule in rules + copies):
+            message = f"`{reason}` has one attempt, so it never backs off"
+            draft.warn((*place, "backoff"), message, "raise `attempts`, which counts the first try too")
+        elif all(rule.max_backoff < row["backoff"] for rule in rules):
+            message = f"`max_backoff` cuts this delay to {format_duration(rules[0].max_backoff)}"
+            draft.warn((*place, "backoff"), message, "raise `max_backoff` too")
+
+
+def _fit(draft: Draft, policy: Policy, source: SourceSpec) -> None:
+    """A dead letter is never cut short, so one that no sink takes stops its source."""
+    own = ("sources", source.name)
+    if any("dead_letter" in at[-2:] for at in draft.stand_ins):
+        return
+    for reason, rule in source.failures.items():
+        largest = _BROKER_CAP if source.endpoint.type in _BROKERS else float("inf")
+        if reason != TOO_LARGE:  # That one is for the very messages above `max_message_size`.
+            largest = min(largest, source.max_message_size)
+        if rule.sinks and not any(_takes(policy.sinks[name].endpoint, largest) for name in rule.sinks):
+            rows = [
+                (*scope, "failures", name) for name in (reason, rule.like or reason) for scope in (own, ())
+            ]
+            at = next(at for at in [*rows, own, ()] if _has(draft.root, (*at, "dead_letter")))
+            message = (
+                "no sink here is sure to fit the source's largest message, as a broker takes about 1MiB and a "
+                "dead letter is larger than its message; one that fits nowhere stops the source"
+            )
+            draft.warn((*at, "dead_letter"), message, "end the list with a `file` or `s3` sink")
+
+
+def _takes(sink: SinkEndpoint, size: float) -> bool:
+    as_it_came = isinstance(sink, KafkaSink) and sink.format == "original"
+    return (
+        sink.type not in _BROKERS or size * (1 if as_it_came else _WORST_ESCAPING) + _OVERHEAD <= _BROKER_CAP
+    )
+
+
+def _has(value: Any, at: At) -> bool:
+    return not at or (at[0] in section(value) and _has(value[at[0]], at[1:]))

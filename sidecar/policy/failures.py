@@ -1,0 +1,68 @@
+"""The failure table: the built-in rows, and how a policy's rows are laid over them."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from sidecar import message
+from sidecar.policy.draft import Fields, listed
+from sidecar.policy.model import FailureRule
+
+BUILT_IN: Mapping[str, FailureRule] = {
+    message.MALFORMED: FailureRule(attempts=1),
+    message.INVALID: FailureRule(attempts=1),
+    message.TOO_LARGE: FailureRule(attempts=1),
+    message.IGNORED: FailureRule(attempts=1, severity="debug", counts=False),
+    # Orphans come in long runs, which would trip any limit.
+    message.BLOB_MISSING: FailureRule(attempts=3, backoff=10.0, severity="warning", counts=False),
+    message.BLOB_UNREADABLE: FailureRule(attempts=3, backoff=10.0),
+    message.APP_ERROR: FailureRule(attempts=5),
+    message.APP_TIMEOUT: FailureRule(attempts=3),
+    message.APP_CRASH: FailureRule(attempts=3, severity="critical"),
+}
+
+
+def written_rows(policy: Fields, source: Fields) -> dict[str, Fields]:
+    """The rows that apply to a source, with its own fields over the top-level ones."""
+    top, own = policy.get("failures") or {}, source.get("failures") or {}
+    return {reason: {**(top.get(reason) or {}), **(own.get(reason) or {})} for reason in {**top, **own}}
+
+
+def failure_table(policy: Fields, source: Fields) -> dict[str, FailureRule]:
+    """Every reason's effective row. Each `like` must lead to a built-in reason."""
+    rows = written_rows(policy, source)
+    sinks = _sinks(source.get("dead_letter", policy["dead_letter"]))
+    table = {
+        reason: _laid_over(replace(rule, sinks=sinks), rows.get(reason, {}))
+        for reason, rule in BUILT_IN.items()
+    }
+    for reason in rows:
+        chain = [reason]
+        while chain[-1] not in table:
+            chain.append(rows[chain[-1]]["like"])
+        for index in reversed(range(len(chain) - 1)):
+            name, like = chain[index], chain[index + 1]
+            table[name] = _laid_over(replace(table[like], like=table[like].like or like), rows[name])
+    return table
+
+
+def total_wait(rule: FailureRule) -> float | None:
+    """Seconds of backoff from the first failure to the give-up, before jitter. None if it never comes."""
+    if rule.attempts is None:
+        return None
+    total, delay, left = 0.0, rule.backoff, rule.attempts - 1
+    while left and 0 < delay < rule.max_backoff:
+        total, delay, left = total + delay, delay * 2, left - 1
+    return total + left * min(delay, rule.max_backoff)
+
+
+def _laid_over(rule: FailureRule, row: Fields) -> FailureRule:
+    changes = {key: value for key, value in row.items() if key not in ("like", "dead_letter")}
+    if row.get("attempts") == "unlimited":
+        changes["attempts"] = None
+    if "dead_letter" in row:
+        changes["sinks"] = _sinks(row["dead_letter"])
+    return replace(rule, **changes)
+
+
+def _sinks(destination: str | list[str]) -> tuple[str, ...]:
+    return tuple(name for name in listed(destination) if name != message.DROP)

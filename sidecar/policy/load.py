@@ -1,0 +1,178 @@
+"""From a policy file to a `Policy`: read it, hold it to its schema, cross-check it, and build the model."""
+
+import hashlib
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from sidecar.payload.schemas import PayloadSchema, load_schema
+from sidecar.policy.advice import advise_on_policy, advise_on_values
+from sidecar.policy.build import build_policy
+from sidecar.policy.combinations import check_combinations
+from sidecar.policy.draft import Draft, steps_of
+from sidecar.policy.model import Policy
+from sidecar.policy.names import check_names
+from sidecar.policy.overlaps import check_overlaps
+from sidecar.policy.secrets import mask, scalars, secrets_at
+from sidecar.policy.synonyms import SYNONYMS
+from sidecar.policy.values import kinds, listen_address
+from sidecar.policy.variables import Variables
+from sidecar.published import schema_path
+from sidecar.reading.checking import check_document
+from sidecar.reading.coercion import Expansion
+from sidecar.reading.documents import At, Document, read_document, read_file
+from sidecar.reading.problems import Problem, ProblemError
+from sidecar.reading.shapes import Shape
+from sidecar.reading.suggestions import closest
+from sidecar.reading.text import decode_text
+from sidecar.reading.units import BadValue
+
+ADMIN_VARIABLE = "SIDECAR_ADMIN_LISTEN"
+
+
+def load_policy(path: Path, *, offline: bool = False) -> Policy:
+    """Raises `ProblemError`. Offline, variables and secret files need not exist."""
+    loading = Loading(path, offline=offline)
+    if loading.policy is None:
+        raise ProblemError(loading.problems, loading.wanted)
+    return loading.policy
+
+
+def check_policy(path: Path, *, offline: bool = True) -> tuple[Policy | None, list[Problem]]:
+    """The policy, unless it has an error, and every error and warning in the order of their lines."""
+    loading = Loading(path, offline=offline)
+    return loading.policy, loading.problems
+
+
+class Loading:
+    """One reading of a policy. It knows the secrets even of one that is refused."""
+
+    def __init__(self, path: Path, *, offline: bool) -> None:
+        self._path = path.absolute()  # Not resolved: a ConfigMap is updated by swapping a symlink.
+        self._offline = offline
+        self._variables = Variables(os.environ, self._path.parent, offline=offline)
+        self._written_secrets: set[str] = set()
+        self.secrets = self._variables.secrets
+        self.wanted = self._variables.wanted
+        self.wanted.append(self._path)
+        self.policy: Policy | None = None
+        try:
+            data = read_file(path)
+            problems = self._load(read_document(data, path), data)
+        except ProblemError as error:
+            problems = list(error.problems)
+        self.wanted = list(dict.fromkeys(self.wanted))
+        problems.sort(key=lambda problem: (problem.file != path, problem.file, problem.line, problem.column))
+        self.problems = list(dict.fromkeys(map(self._masked, problems)))
+
+    def _load(self, document: Document, data: bytes) -> list[Problem]:
+        if problem := _not_a_policy(document):
+            return [problem]
+        for at in scalars(document.value):
+            written = secrets_at(at, document.written(at) or "")
+            self._written_secrets.update(secret for secret in written if "${" not in secret)
+        self.secrets.update(self._written_secrets)
+        shape = Shape(json.loads(schema_path("policy").read_bytes()), kinds(self._path.parent), SYNONYMS)
+        draft = Draft(document, check_document(document, shape, self._expand))
+        check_names(draft)
+        check_combinations(draft, offline=self._offline)
+        check_overlaps(draft)
+        _override_admin(draft)
+        schemas = self._load_schemas(draft)
+        advise_on_values(draft)
+        if draft.sound:
+            files = {path: content for schema in schemas.values() for path, content in schema.files.items()}
+            self.policy = build_policy(
+                draft.root,
+                schemas,
+                path=self._path,
+                hash=self._hash(data, files),
+                files={self._path: data, **files, **self._variables.files},
+                secrets=frozenset(self.secrets),
+            )
+            advise_on_policy(draft, self.policy)
+        return draft.problems
+
+    def _expand(self, at: At, text: str) -> Expansion:
+        expansion = self._variables.expand(text)
+        secrets = secrets_at(at, expansion.text or "")
+        self.secrets.update(secret for secret in secrets if expansion.complete or "${" not in secret)
+        return expansion
+
+    def _load_schemas(self, draft: Draft) -> dict[At, PayloadSchema]:
+        schemas, loaded = {}, dict[tuple[Path, bool], PayloadSchema | None]()
+        for place, source in draft.entries("sources"):
+            for at, name, options in steps_of(place, source):
+                if name != "validate" or not options.get("schema"):
+                    continue
+                path_at = (*at, "schema") if draft.document.written(at) is None else at
+                key = options["schema"], bool(options.get("formats"))
+                if path_at in draft.stand_ins:
+                    message = "this schema is not checked, and its step is left out: a variable in its path is unset"
+                    draft.warn(path_at, message, "set it, or give it a default")
+                elif not os.path.isfile(key[0]):
+                    self.wanted.append(key[0])
+                    draft.error(path_at, f"there is no schema file {key[0]}", _similar_file(key[0]))
+                else:
+                    if key not in loaded:
+                        loaded[key] = self._load_schema(draft, *key)
+                    if schema := loaded[key]:
+                        schemas[at] = schema
+        return schemas
+
+    def _load_schema(self, draft: Draft, path: Path, formats: bool) -> PayloadSchema | None:
+        try:
+            schema = load_schema(path, formats=formats)
+        except ProblemError as error:
+            self.wanted += [path, *error.files]
+            draft.problems += error.problems
+            return None
+        self.wanted += schema.files
+        draft.problems += schema.warnings
+        return schema
+
+    def _hash(self, data: bytes, schema_files: dict[Path, bytes]) -> str:
+        # The hash is public, and would let a password in the file be guessed.
+        text = mask(decode_text(data, self._path), self._written_secrets)
+        digest = hashlib.sha256(text.encode())
+        for content in schema_files.values():
+            digest.update(hashlib.sha256(content).digest())
+        return digest.hexdigest()[:8]
+
+    def _masked(self, problem: Problem) -> Problem:
+        hint = problem.hint and mask(problem.hint, self.secrets)
+        return replace(problem, message=mask(problem.message, self.secrets), hint=hint)
+
+
+def _not_a_policy(document: Document) -> Problem | None:
+    """One error for the wrong file altogether, which would otherwise have dozens."""
+    value = document.value
+    if not isinstance(value, dict):
+        return document.problem((), "a policy is a mapping of keys", "start one with `sidecar init`")
+    if "sources" not in value:
+        for key, what in ("tests", "a test file"), ("apiVersion", "a manifest"), ("$schema", "a JSON Schema"):
+            if key in value:
+                return document.problem(
+                    (key,), f"this is {what}, not a policy", "name the policy file", on_key=True
+                )
+    return None
+
+
+def _override_admin(draft: Draft) -> None:
+    if not (text := os.environ.get(ADMIN_VARIABLE, "").strip()):
+        return
+    try:
+        draft.root["admin"] = text.lower() not in ("false", "off", "no") and {"listen": listen_address(text)}
+    except BadValue as error:
+        draft.error(("admin",), f"the variable {ADMIN_VARIABLE} {error.message}", error.hint)
+
+
+def _similar_file(path: Path) -> str:
+    try:
+        match = closest(path.name, os.listdir(path.parent))
+    except OSError:
+        match = None
+    if match and match != path.name:
+        return f"did you mean `{match}`?"
+    return "a relative path starts at the policy's folder"

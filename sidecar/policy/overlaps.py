@@ -1,0 +1,99 @@
+"""Finds sinks that feed a source, and sources that would take each other's messages or progress.
+
+Only what the policy itself shows. Two names for one broker, or a stream's own subjects, need the broker.
+"""
+
+import os
+from itertools import combinations
+from urllib.parse import urlsplit
+
+from sidecar.policy.draft import Draft, Fields, listed
+from sidecar.policy.values import is_loopback
+
+_PORTS = {"nats": 4222, "kafka": 9092}
+_PLACES = {"file": "path", "nats": "subject", "kafka": "topic", "sqs": "queue_url"}
+
+
+def check_overlaps(draft: Draft) -> None:
+    sources, sinks = list(draft.entries("sources")), list(draft.entries("sinks"))
+    for at, sink in sinks:
+        for (_, name), source in sources:
+            if _feeds(sink, source):
+                key = _PLACES[sink["type"]]
+                message = f"sink `{at[1]}` feeds source `{name}`, so dead letters would come back as messages"
+                draft.error((*at, key), message, f"give the sink a `{key}` that no source reads")
+    for ((_, name), first), (at, second) in combinations(sources, 2):
+        if key := _shared_progress(first, second):
+            message = f"sources `{name}` and `{at[1]}` share their `{key}`, so each would miss messages"
+            draft.error((*at, key), message, f"give each its own `{key}`")
+    for at, source in sources:
+        for (role, name), other in [*sources, *sinks]:
+            if _same_file(source.get("checkpoint"), other.get("path")):
+                message = f"this checkpoint would overwrite the file of {str(role)[:-1]} `{name}`"
+                draft.error((*at, "checkpoint"), message, "give it a file of its own")
+
+
+def subject_matches(pattern: str, subject: str) -> bool:
+    """NATS matching: `*` is any one token and `>` one or more."""
+    wanted, tokens = pattern.split("."), subject.split(".")
+    if wanted[-1] == ">" and len(tokens) >= len(wanted):
+        wanted, tokens = wanted[:-1], tokens[: len(wanted) - 1]
+    return len(wanted) == len(tokens) and all(a in ("*", b) for a, b in zip(wanted, tokens, strict=True))
+
+
+def _feeds(sink: Fields, source: Fields) -> bool:
+    kind = sink.get("type")
+    if kind != source.get("type") or kind not in _PLACES or not sink.get(_PLACES[kind]):
+        return False
+    if kind == "file":
+        return _same_file(sink["path"], source.get("path"))
+    if kind == "sqs":
+        return _same_queue(sink, source)
+    if kind == "kafka":
+        return _same_broker(sink, source) and sink["topic"] in listed(source.get("topics"))
+    return _same_broker(sink, source) and subject_matches(source.get("subject") or "", sink["subject"])
+
+
+def _shared_progress(first: Fields, second: Fields) -> str | None:
+    def same(*keys: str) -> bool:
+        return all(first.get(key) and first[key] == second.get(key) for key in ("type", *keys))
+
+    if _same_file(first.get("checkpoint"), second.get("checkpoint")):
+        return "checkpoint"
+    if same("stream", "durable") and _same_broker(first, second):
+        return "durable"
+    topics = set(listed(first.get("topics"))) & set(listed(second.get("topics")))
+    if same("group") and topics - {None} and _same_broker(first, second):
+        return "group"
+    return "queue_url" if _same_queue(first, second) else None
+
+
+def _same_file(first: object, second: object) -> bool:
+    if isinstance(first, os.PathLike) and isinstance(second, os.PathLike):
+        return bool(os.path.realpath(first) == os.path.realpath(second))
+    return False
+
+
+def _same_queue(first: Fields, second: Fields) -> bool:
+    one, other = (str(fields.get("queue_url") or "").rstrip("/") for fields in (first, second))
+    return bool(one) and one == other
+
+
+def _same_broker(first: Fields, second: Fields) -> bool:
+    return bool(_addresses(first) & _addresses(second))
+
+
+def _addresses(fields: Fields) -> set[object]:
+    groups = [group for group in listed(fields.get("servers")) if isinstance(group, tuple)]
+    return {_address(server, _PORTS[fields["type"]]) for group in groups for server in group}
+
+
+def _address(server: str, default_port: int) -> object:
+    if "${" in server.rpartition("@")[2]:  # A stand-in.
+        return server.rpartition("@")[2].rpartition("://")[2]
+    try:
+        url = urlsplit(server if "://" in server else f"//{server}")
+        host = url.hostname or ""
+        return "localhost" if is_loopback(host) else host, url.port or default_port
+    except ValueError:
+        return server

@@ -1,0 +1,107 @@
+"""A JSON Schema, as the reader of a hand-written file uses it: to know what each place expects."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from jsonschema import Draft7Validator
+from jsonschema.validators import validator_for
+from referencing import Registry
+
+from sidecar.reading.units import BadValue, parse_duration, parse_size
+
+Schema = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Reads the values of one named definition, such as `duration`, into what the program uses."""
+
+    read: Callable[[str], Any]  # Raises `BadValue`.
+    # For text that holds an unset variable and doesn't read. Without it, the field's default or example serves.
+    stand_in: Callable[[str], Any] | None = None
+
+
+def _above_zero(parse: Callable[[str], float]) -> Kind:
+    def read(text: str) -> float:
+        if (amount := parse(text)) <= 0:
+            raise BadValue("must be above zero")
+        return amount
+
+    return Kind(read)
+
+
+UNITS = {
+    "duration": Kind(parse_duration),
+    "period": _above_zero(parse_duration),
+    "size": _above_zero(parse_size),
+}
+
+
+class Shape:
+    """`schema` may refer only to its own `definitions` or `$defs`.
+
+    A definition named in `kinds` or `UNITS` is read by that kind. One named `variable` is for outside checkers,
+    which see `${VAR}` unexpanded, so here it matches nothing. `synonyms` maps keys that other tools use to ours.
+    """
+
+    def __init__(
+        self,
+        schema: Schema,
+        kinds: Mapping[str, Kind] | None = None,
+        synonyms: Mapping[str, tuple[str, ...]] | None = None,
+    ) -> None:
+        self.kinds = {**UNITS, **(kinds or {})}
+        self.synonyms = synonyms or {}
+        section = "$defs" if "$defs" in schema else "definitions"
+        self._definitions = {**schema.get(section, {}), "variable": {"enum": []}}
+        for name in self.kinds.keys() & self._definitions.keys():
+            title = self._definitions[name].get("title", f"a {name}")
+            self._definitions[name] = {
+                "kind": name,
+                "title": title,
+                "not": {"type": ["object", "array", "null"]},
+            }
+        self.root: Schema = {**schema, section: self._definitions}
+        self.validator = validator_for(schema, Draft7Validator)(self.root, registry=Registry())
+
+    def choices(self, schema: Schema | bool) -> list[Schema]:
+        """The forms that a value may take, each with one `type`, `enum` or `kind`, or none if it is free."""
+        if isinstance(schema, bool):
+            return [{}] if schema else []
+        if "$ref" in schema:
+            return self.choices(self._definitions[schema["$ref"].rpartition("/")[2]])
+        if "const" in schema:
+            return [{"enum": [schema["const"]]}]
+        if "enum" in schema:
+            return [{"enum": schema["enum"]}] if schema["enum"] else []
+        if isinstance(schema.get("type"), list):
+            return [{**schema, "type": name} for name in schema["type"]]
+        parts = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")
+        if parts and "type" not in schema:
+            return [choice for part in parts for choice in self.choices(part)]
+        return [schema]
+
+    def variants(self, schema: Schema) -> list[tuple[str, Any, Schema]]:
+        """Where a mapping's fields depend on one of them: that key, each value of it, and the schema then."""
+        return [
+            (key, test["const"], self.choices(branch["then"])[0])
+            for branch in schema.get("allOf", ())
+            if "then" in branch
+            for key, test in branch["if"].get("properties", {}).items()
+            if "const" in test
+        ]
+
+    def field(self, schema: Schema, key: str) -> Schema | bool:
+        """The schema of one key of a mapping; `False` if the key is unknown."""
+        found: Schema | bool = schema.get("additionalProperties", True)
+        for pattern, patterned in schema.get("patternProperties", {}).items():
+            if re.search(pattern, key):
+                found = patterned
+        found = schema.get("properties", {}).get(key, found)
+        return found
+
+
+def of_type(choices: list[Schema], name: str) -> Schema | None:
+    return next((choice for choice in choices if choice.get("type") == name), None)
