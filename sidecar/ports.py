@@ -162,7 +162,7 @@ class Reader(Protocol):
     caveat: str | None  # A side effect of reading that the operator should hear of.
 
     def read(self) -> AsyncGenerator[Stored, None]:
-        """What the sink held at the call, oldest first where it can, in constant memory, consuming nothing."""
+        """What the sink held at the call, oldest first if it can, in constant memory, consuming nothing."""
 
     async def remove(self, record: Stored) -> None:
         """Delete one record that `read` gave, by the time `close` returns."""
@@ -215,7 +215,7 @@ class App(Protocol):
     def post(
         self, head: bytes, body: bytes, done: Callable[[Response | Lost], None], fresh: bool
     ) -> Exchange:
-        """Send one HTTP request, on a new connection if `fresh`. Calls `done` once, never before returning."""
+        """Send one HTTP request, on a new connection if `fresh`. Calls `done` once, after returning."""
 
     def close(self) -> None: ...
 

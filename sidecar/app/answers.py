@@ -1,0 +1,73 @@
+"""What an answer from the app means, in the terms that every protocol shares."""
+
+import contextlib
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from msgspec import Struct
+
+from sidecar.message import APP_ERROR, DETAIL_LIMIT, Failure, clean_text
+from sidecar.payload.parsing import NotJson, parse_json
+from sidecar.ports import Response
+
+STEP = "deliver"
+LONGEST_RETRY_AFTER = 3600.0
+
+
+class Busy(Struct, frozen=True):
+    """429 or 503: an outage."""
+
+    detail: str
+    retry_after: float
+    can_blame: bool  # 429 is about the rate, so it is never the message's fault.
+
+
+# None accepts all. A failure or Busy is about the whole request. A mapping fails only those ids.
+Verdict = Failure | Busy | Mapping[str, Failure] | None
+
+
+def detail_of(response: Response) -> str:
+    text = response.body[:DETAIL_LIMIT].decode(errors="replace").strip()
+    if not response.status:
+        return text
+    return clean_text(f"HTTP {response.status}: {text}" if text else f"HTTP {response.status}")
+
+
+def failure(reason: str, detail: str) -> Failure:
+    return Failure(reason, clean_text(detail), STEP)
+
+
+def named_failure(reason: object, detail: str, reasons: Mapping[str, object]) -> Failure:
+    """A failure whose reason the app chose."""
+    if isinstance(reason, str) and reason in reasons:
+        return failure(reason, detail)
+    return failure(APP_ERROR, f"unknown reason {str(reason)[:100]!r}: {detail}")
+
+
+def busy(response: Response, now: float) -> Busy:
+    wait = _retry_after(response.headers.get(b"retry-after", b""), now)
+    return Busy(detail_of(response), min(max(wait, 0.0), LONGEST_RETRY_AFTER), response.status != 429)
+
+
+def _retry_after(value: bytes, now: float) -> float:
+    text = value.decode("latin-1").strip()
+    with contextlib.suppress(ValueError, OverflowError):
+        if text.replace(".", "", 1).isdecimal():
+            return float(text)
+        return parsedate_to_datetime(text).timestamp() - now
+    return 0.0
+
+
+def json_object(response: Response) -> dict[str, Any] | Failure:
+    """The body's members. Plain text such as `OK` has none, but a broken object might have held a refusal."""
+    body = response.body.removeprefix(b"\xef\xbb\xbf").lstrip()
+    if response.headers.get(b"content-encoding", b"identity").lower() != b"identity" and body:
+        return failure(APP_ERROR, "the answer is compressed, which was not asked for")
+    if not body.startswith(b"{"):
+        return {}
+    try:
+        members: dict[str, Any] = parse_json(body)
+    except NotJson:
+        return failure(APP_ERROR, f"the answer is broken JSON: {detail_of(response)}")
+    return members

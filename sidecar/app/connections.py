@@ -1,0 +1,241 @@
+"""A keep-alive HTTP/1.1 client for one local app.
+
+It is callbacks on httptools rather than a general client, which costs ten times the CPU a request. A
+connection carries one request at a time, and is reused only after a whole, clean exchange.
+"""
+
+import asyncio
+import contextlib
+import os
+import socket
+from collections.abc import Callable
+from typing import cast
+
+import httptools
+
+from sidecar.policy.model import AppSpec
+from sidecar.ports import Lost, Response, Unavailable
+
+Done = Callable[[Response | Lost], None]
+
+MAX_ANSWER = 16 * 1024 * 1024
+NOT_HTTP = 0  # The status given to an answer that can't be read.
+_SMALL_BODY = 32 * 1024
+_REACH_TIMEOUT = 5.0
+
+
+class HttpApp:
+    def __init__(self, spec: AppSpec) -> None:
+        self._spec = spec
+        self._idle: list[_Connection] = []
+        self._closed = False
+
+    async def reach(self) -> None:
+        # The connection is closed at once: left idle, it would tie up one of a synchronous server's workers.
+        try:
+            async with asyncio.timeout(_REACH_TIMEOUT):
+                (await self._dial()).close()
+        except OSError as error:
+            raise Unavailable(self._explain(error)) from error
+
+    def post(self, head: bytes, body: bytes, done: Done, fresh: bool) -> "_Connection":
+        if fresh:
+            self._close_idle()
+        if self._idle:
+            connection = self._idle.pop()
+            connection.send(head, body, done)
+        else:
+            connection = _Connection(self)
+            connection.connect_and_send(head, body, done)
+        return connection
+
+    def close(self) -> None:
+        """Requests under way still get their answers."""
+        self._closed = True
+        self._close_idle()
+
+    def _close_idle(self) -> None:
+        while self._idle:
+            self._idle.pop().abort()
+
+    async def _dial(self) -> socket.socket:
+        if self._spec.address is None:
+            return await _dial_unix(str(self._spec.socket))
+        return await _dial_tcp(*self._spec.address)
+
+    def _explain(self, error: OSError) -> str:
+        place = self._spec.socket if self._spec.address is None else "{}:{}".format(*self._spec.address)
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error) or "timed out"
+        return f"can't connect to the app at {place}: {cause}"
+
+
+async def _dial_unix(path: str) -> socket.socket:
+    sock = socket.socket(socket.AF_UNIX)
+    sock.setblocking(False)
+    pause = 0.001
+    try:
+        while True:
+            try:
+                sock.connect(path)
+            except BlockingIOError:  # The app is there, and its listen queue is full.
+                await asyncio.sleep(pause)
+                pause = min(2 * pause, 0.05)
+            else:
+                return sock
+    except BaseException:
+        sock.close()
+        raise
+
+
+async def _dial_tcp(host: str, port: int) -> socket.socket:
+    *others, last = ("127.0.0.1", "::1") if host == "localhost" else (host,)
+    for other in others:
+        with contextlib.suppress(OSError):
+            return await _dial_tcp(other, port)
+    sock = socket.socket(socket.AF_INET6 if ":" in last else socket.AF_INET)
+    sock.setblocking(False)
+    try:
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        await asyncio.get_running_loop().sock_connect(sock, (last, port))
+    except BaseException:
+        sock.close()
+        raise
+    return sock
+
+
+class _Connection(asyncio.Protocol):
+    def __init__(self, app: HttpApp) -> None:
+        self._app = app
+        self._parser = httptools.HttpResponseParser(self)
+        self._transport: asyncio.Transport | None = None
+        self._connecting: asyncio.Task[None] | None = None
+        self._done: Done | None = None
+        self._spare: int | None = None
+        self._received = 0
+        self._status = 0
+        self._headers: dict[bytes, bytes] = {}
+        self._body: list[bytes] = []
+        self._answer: Response | None = None
+        self._reusable = False
+
+    def connect_and_send(self, head: bytes, body: bytes, done: Done) -> None:
+        self._connecting = asyncio.get_running_loop().create_task(self._connect(head, body, done))
+
+    async def _connect(self, head: bytes, body: bytes, done: Done) -> None:
+        try:
+            sock = await self._app._dial()
+            await asyncio.get_running_loop().create_connection(lambda: self, sock=sock)
+        except OSError as error:
+            self._connecting = None
+            done(Lost(False, self._app._explain(error)))
+            return
+        self._connecting = None
+        if self._transport is None:
+            done(Lost(False, "the app closed the connection before a request was sent"))
+        else:
+            self.send(head, body, done)
+
+    def send(self, head: bytes, body: bytes, done: Done) -> None:
+        transport = self._transport
+        assert transport is not None
+        self._done = done
+        self._received = 0
+        if transport.is_closing():
+            return  # `connection_lost` is on its way.
+        if len(body) <= _SMALL_BODY:
+            transport.write(head + body)
+        else:
+            # An app may answer and close without reading it all. The failed write then closes our
+            # transport with the answer unread, so keep a second descriptor to read it from.
+            with contextlib.suppress(OSError):
+                self._spare = os.dup(transport.get_extra_info("socket").fileno())
+            transport.writelines((head, body))
+
+    def abort(self) -> None:
+        self._done = None
+        self._drop_spare()
+        if self._connecting is not None:
+            self._connecting.cancel()
+        if self._transport is not None:
+            self._transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        if self._done is None:  # Nothing was asked, as when a server says 408 before closing.
+            self._leave_pool()
+            self.abort()
+            return
+        self._received += len(data)
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self._reusable = False
+            self._answer = self._answer or Response(NOT_HTTP, {}, b"the answer is not HTTP")
+        if self._answer is not None:
+            self._finish(self._answer)
+        elif self._received > MAX_ANSWER:
+            self._reusable = False
+            self._finish(Response(NOT_HTTP, {}, b"the answer is longer than 16 MiB"))
+
+    def eof_received(self) -> None:
+        self._leave_pool()
+        if self._transport is not None:
+            self._transport.abort()  # A plain close would wait for the app to read what is unsent.
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._leave_pool()
+        self._transport = None
+        with contextlib.suppress(OSError):
+            while self._spare is not None and (data := os.read(self._spare, 65536)):
+                self.data_received(data)
+        if self._done is not None:
+            delimited = b"content-length" in self._headers or b"transfer-encoding" in self._headers
+            if self._status >= 200 and not delimited and exc is None:
+                self._finish(Response(self._status, self._headers, b"".join(self._body)))
+            else:
+                self._finish(Lost(True, "the app dropped the connection without an answer"))
+        del self._parser  # It refers back to us.
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers[name.lower()] = value
+
+    def on_headers_complete(self) -> None:
+        self._status = self._parser.get_status_code()
+
+    def on_body(self, chunk: bytes) -> None:
+        self._body.append(chunk)
+
+    def on_message_complete(self) -> None:
+        if self._answer is not None:
+            self._reusable = False  # Two answers to one request: the next could be mistaken for another's.
+        elif self._status >= 200:
+            self._answer = Response(self._status, self._headers, b"".join(self._body))
+            self._reusable = self._parser.should_keep_alive()
+        self._status, self._headers, self._body = 0, {}, []
+
+    def _finish(self, reply: Response | Lost) -> None:
+        done, transport = self._done, self._transport
+        assert done is not None
+        self._done = self._answer = None
+        if self._spare is not None:
+            self._drop_spare()
+            self._reusable = (
+                self._reusable and transport is not None and not transport.get_write_buffer_size()
+            )
+        if transport is not None:
+            if self._reusable and not self._headers and not self._app._closed:
+                self._app._idle.append(self)
+            else:
+                transport.abort()
+        done(reply)
+
+    def _leave_pool(self) -> None:
+        if self in self._app._idle:
+            self._app._idle.remove(self)
+
+    def _drop_spare(self) -> None:
+        if self._spare is not None:
+            os.close(self._spare)
+            self._spare = None

@@ -1,0 +1,134 @@
+"""What the protocols share: the request's common headers, and the policy's say over an answer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from sidecar.app import answers
+from sidecar.app.answers import Verdict
+from sidecar.app.headers import escape, escape_name, escape_subject, passed_on, raw, rfc3339
+from sidecar.message import ACCEPTED, Message
+from sidecar.payload.parsing import NotJson, parse_json
+from sidecar.policy.model import AppSpec, SourceSpec
+from sidecar.ports import Response
+from sidecar.steps.work import Work
+
+JSON = "application/json"
+
+
+class Delivery(Protocol):
+    """A message that passed its steps."""
+
+    id: str
+    message: Message
+    attempt: int
+    payload: bytes | None
+    encoded: bytes  # What `Dialect.encode` gave.
+
+
+class Dialect(ABC):
+    """One way of putting messages into requests and reading the answers."""
+
+    def __init__(self, app: AppSpec, source: SourceSpec) -> None:
+        self.source = source
+        self._statuses = app.statuses
+        fixed = {name.lower(): (name, value) for name, value in app.headers.items()}
+        fixed.setdefault("host", ("Host", _host(app)))
+        self._fixed_names = frozenset(fixed)
+        lines = "".join(f"{name}: {value}\r\n" for name, value in fixed.values())
+        lines += f"Sidecar-Source: {escape_subject(source.name)}\r\n"
+        paths = [source.deliver.path, *(route.path for route in source.deliver.routes)]
+        self._starts = {path: f"POST {app.base_path}{path} HTTP/1.1\r\n{lines}".encode() for path in paths}
+
+    @abstractmethod
+    def encode(self, delivery: Delivery, work: Work) -> bytes:
+        """This message's share of a request, made once however often a batch is split."""
+
+    @abstractmethod
+    def request(self, path: str, deliveries: Sequence[Delivery]) -> tuple[bytes, bytes]:
+        """The head and the body."""
+
+    @abstractmethod
+    def _judge(self, response: Response, deliveries: Sequence[Delivery]) -> Verdict:
+        """The protocol's own table, for any answer but 429 and 503."""
+
+    def _judge_success(self, response: Response, deliveries: Sequence[Delivery]) -> Verdict:
+        return None
+
+    def verdict(
+        self, response: Response, deliveries: Sequence[Delivery], wall: Callable[[], float]
+    ) -> Verdict:
+        status = response.status
+        if (named := response.headers.get(b"sidecar-reason")) is not None:
+            reason = named.decode(errors="replace").strip()
+            return answers.named_failure(reason, answers.detail_of(response), self.source.failures)
+        if (mapped := self._statuses.get(status)) is not None:
+            if mapped != ACCEPTED:
+                return answers.named_failure(mapped, answers.detail_of(response), self.source.failures)
+            return self._judge_success(response, deliveries)
+        if 200 <= status < 300:
+            return self._judge_success(response, deliveries)
+        if status in (429, 503):
+            return answers.busy(response, wall())
+        return self._judge(response, deliveries)
+
+    def _head(self, path: str, lines: bytes, body: bytes) -> bytes:
+        return b"%b%bContent-Length: %d\r\n\r\n" % (self._starts[path], lines, len(body))
+
+    def _line(self, name: str, value: str) -> str:
+        """A header, unless `app.headers` sets it."""
+        return "" if name.lower() in self._fixed_names else f"{name}: {value}\r\n"
+
+    def _describe(self, delivery: Delivery, work: Work, content_type: str | None) -> str:
+        """The headers that tell of one message."""
+        message = delivery.message
+        timestamp = work.received_at if message.timestamp is None else message.timestamp
+        lines = (
+            f"Sidecar-Id: {delivery.id}\r\nSidecar-Subject: {escape_subject(message.subject)}\r\n"
+            f"Sidecar-Attempt: {delivery.attempt}\r\nSidecar-Timestamp: {rfc3339(timestamp)}\r\n"
+        )
+        if content_type is not None and "content-type" not in self._fixed_names:
+            lines += f"Content-Type: {content_type}\r\n"
+        if message.key is not None:
+            lines += f"Sidecar-Key: {escape(message.key)}\r\n"
+        if message.headers:
+            for name, value in message.headers:
+                lines += f"Sidecar-Header-{escape_name(name)}: {escape(value or b'')}\r\n"
+            for name, text in passed_on(message.headers).items():
+                if name != "content-type":
+                    lines += self._line(name, text)
+        if (blob := work.blob) is not None:
+            lines += f"Sidecar-Blob-Bucket: {escape(raw(blob.bucket))}\r\n"
+            lines += f"Sidecar-Blob-Key: {escape(raw(blob.key)).replace('%2F', '/')}\r\n"
+            if blob.version is not None:
+                lines += f"Sidecar-Blob-Version: {escape(raw(blob.version))}\r\n"
+        if delivery.payload is None:
+            lines += "Sidecar-Tombstone: true\r\n"
+        if message.replays:
+            lines += f"Sidecar-Replay: {message.replays}\r\n"
+        return lines
+
+
+def content_type_of(delivery: Delivery, work: Work) -> str | None:
+    message, payload = delivery.message, delivery.payload
+    own = passed_on(message.headers).get("content-type") if message.headers else None
+    if payload is None or payload is not work.validated:
+        return own
+    return own if own is not None and payload is message.body and "json" in own.lower() else JSON
+
+
+def is_json(payload: bytes, work: Work) -> bool:
+    if payload is work.validated:
+        return True
+    try:
+        parse_json(payload)
+    except NotJson:
+        return False
+    return True
+
+
+def _host(app: AppSpec) -> str:
+    if app.address is None:
+        return "localhost"
+    host, port = app.address
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -1,0 +1,90 @@
+"""`protocol: native`: the body's exact bytes in one request, or a JSON list of messages."""
+
+import base64
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from sidecar.app import answers
+from sidecar.app.answers import Verdict
+from sidecar.app.dialect import JSON, Delivery, Dialect, content_type_of, is_json
+from sidecar.app.headers import raw, rfc3339
+from sidecar.message import APP_ERROR, IGNORED, INVALID, TOO_LARGE, Failure
+from sidecar.ports import Response
+from sidecar.steps.work import Work
+
+_REASONS = {400: INVALID, 422: INVALID, 410: IGNORED, 413: TOO_LARGE}
+
+
+class Single(Dialect):
+    def encode(self, delivery: Delivery, work: Work) -> bytes:
+        return self._describe(delivery, work, content_type_of(delivery, work)).encode()
+
+    def request(self, path: str, deliveries: Sequence[Delivery]) -> tuple[bytes, bytes]:
+        delivery = deliveries[0]
+        body = delivery.payload or b""
+        return self._head(path, delivery.encoded, body), body
+
+    def _judge(self, response: Response, deliveries: Sequence[Delivery]) -> Verdict:
+        return answers.failure(_REASONS.get(response.status, APP_ERROR), answers.detail_of(response))
+
+
+class Batch(Single):
+    def encode(self, delivery: Delivery, work: Work) -> bytes:
+        message, payload = delivery.message, delivery.payload
+        subject = message.subject
+        entry: dict[str, Any] = {
+            "id": delivery.id,
+            "source": self.source.name,
+            "subject": subject if subject.isascii() else _text(raw(subject)),
+            "attempt": delivery.attempt,
+            "timestamp": rfc3339(work.received_at if message.timestamp is None else message.timestamp),
+            "key": _text(message.key),
+            "headers": message.headers
+            and [(_text(raw(name)), _text(text)) for name, text in message.headers],
+        }
+        if payload is None:
+            entry.update(data=None, tombstone=True)
+        elif is_json(payload, work):
+            entry["data"] = msgspec.Raw(payload)
+        else:
+            entry["data_base64"] = payload
+        if (blob := work.blob) is not None:
+            entry["blob"] = {"bucket": blob.bucket, "key": _text(raw(blob.key)), "version": blob.version}
+        if message.replays:
+            entry["replay"] = message.replays
+        return msgspec.json.encode(entry)
+
+    def request(self, path: str, deliveries: Sequence[Delivery]) -> tuple[bytes, bytes]:
+        body = b'{"messages":[%b]}' % b",".join([delivery.encoded for delivery in deliveries])
+        return self._head(path, self._line("Content-Type", JSON).encode(), body), body
+
+    def _judge_success(self, response: Response, deliveries: Sequence[Delivery]) -> Verdict:
+        members = answers.json_object(response)
+        if isinstance(members, Failure):
+            return members
+        listed = members.get("failures")
+        if listed is None or listed == []:
+            return None
+        if not isinstance(listed, list) or not all(isinstance(entry, dict) for entry in listed):
+            return answers.failure(APP_ERROR, "`failures` in the answer is not a list of objects")
+        ids = {delivery.id for delivery in deliveries}
+        failures = {}
+        for entry in listed:
+            named = entry.get("id")
+            if not isinstance(named, str) or named not in ids:
+                return answers.failure(APP_ERROR, f"the answer lists an unknown id, {str(named)[:100]!r}")
+            detail = str(entry.get("detail") or "listed in the answer's `failures`")
+            reason = entry.get("reason") or APP_ERROR
+            failures[named] = answers.named_failure(reason, detail, self.source.failures)
+        return failures
+
+
+def _text(data: bytes | None) -> str | dict[str, str] | None:
+    if data is None:
+        return None
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return {"base64": base64.b64encode(data).decode()}

@@ -1,0 +1,26 @@
+"""Whether a failed message is tried again, and when."""
+
+from typing import NamedTuple
+
+from sidecar.policy.model import FailureRule
+
+JITTER = 0.2
+
+
+class Retry(NamedTuple):
+    delay: float
+    hold: bool  # It must wait in this process, even where the broker could hold it.
+
+
+def backoff(rule: FailureRule, attempt: int) -> float:
+    """The wait after `attempt` failed, before jitter."""
+    return min(rule.backoff * 2.0 ** min(attempt - 1, 64), rule.max_backoff)
+
+
+def decide(rule: FailureRule, attempt: int, failed_here_before: bool, chance: float) -> Retry | None:
+    """None gives the message up. `chance`, from 0 to 1, picks the jitter."""
+    exhausted = rule.attempts is not None and attempt >= rule.attempts
+    # Restarts and hand-backs raise a broker's count too, so that count alone doesn't condemn a message.
+    if exhausted and (failed_here_before or rule.attempts == 1):
+        return None
+    return Retry(backoff(rule, attempt) * (1 + JITTER * chance), hold=exhausted)

@@ -1,0 +1,82 @@
+"""Everything that one source holds, and which of it may run next."""
+
+from collections import OrderedDict, deque
+from collections.abc import Collection, Sequence
+from itertools import islice
+
+from sidecar.decisions.budget import Budget
+from sidecar.decisions.ordering import Lanes, lane_of
+from sidecar.engine.job import History, Job
+from sidecar.message import Message
+from sidecar.policy.model import DecodeStep, FetchStep, SourceSpec
+
+# Past this many retries waiting at the broker, the oldest are forgotten, which costs each one more try.
+REMEMBERED_RETRIES = 50_000
+
+
+def expands(spec: SourceSpec) -> bool:
+    return any(isinstance(step, FetchStep | DecodeStep) for step in spec.steps)
+
+
+class Backlog:
+    def __init__(self, spec: SourceSpec) -> None:
+        self.held: dict[Job, None] = {}  # Oldest first.
+        self.untried: deque[Job] = deque()
+        self.tried: deque[Job] = deque()
+        self.lanes: Lanes[Job] = Lanes()
+        self.budget = Budget(spec.max_pending, expands(spec))
+        self.received = 0
+        self._ordering = spec.deliver.ordering
+        self._deferred: OrderedDict[str, History] = OrderedDict()
+
+    def add(self, messages: Sequence[Message], now: float, wall: float) -> None:
+        self.received += len(messages)
+        held, count, ordering = self.held, self.budget.count, self._ordering
+        for message in messages:
+            job = Job(message, now, wall)
+            held[job] = None
+            count(message.partition, 1, job.size)
+            if message.deliveries > 1 and (history := self._deferred.pop(message.id, None)):
+                job.history, job.received_at = history, history.received_at
+            if ordering != "none" and (lane := lane_of(message, ordering)) is not None:
+                job.lane = lane
+                if not self.lanes.join(lane, job):
+                    continue
+            (self.untried if job.history is None else self.tried).append(job)
+
+    def enqueue(self, job: Job, first: bool = False) -> None:
+        if not job.leaving:
+            queue = self.untried if job.history is None else self.tried
+            queue.insert(0 if first else len(queue), job)
+
+    def remove(self, job: Job) -> Job | None:
+        """Returns the next in its lane, if one waits."""
+        job.gone = True
+        del self.held[job]
+        self.budget.count(job.message.partition, -1, -job.size)
+        return None if job.lane is None else self.lanes.advance(job.lane)
+
+    def defer(self, job: Job) -> None:
+        self.remove(job)
+        self._deferred[job.id] = job.remember()
+        if len(self._deferred) > REMEMBERED_RETRIES:
+            self._deferred.popitem(last=False)
+
+    def undecide_followers(self, job: Job, reach: int) -> None:
+        """What followed a message that will be sent again must be sent again after it."""
+        for follower in islice(self.lanes.behind(job.lane), reach):
+            follower.decided, follower.failure = False, None
+
+    def hold_back(self, jobs: Collection[Job]) -> None:
+        for job in jobs:
+            job.leaving = True
+        self.untried = deque(job for job in self.untried if not job.leaving)
+        self.tried = deque(job for job in self.tried if not job.leaving)
+
+    def forget(self, jobs: Collection[Job]) -> None:
+        """Whole lanes only: no successor is started."""
+        self.hold_back(jobs)
+        for job in jobs:
+            self.lanes.dissolve(job.lane)
+            job.lane = None
+            self.remove(job)

@@ -1,0 +1,92 @@
+"""The engine as one session of a source sees it: `ports.Intake`."""
+
+import asyncio
+import contextlib
+from collections.abc import Collection, Hashable, Sequence
+
+from sidecar.engine.flow import Flow
+from sidecar.engine.job import Job
+from sidecar.message import Message, Severity
+from sidecar.ports import Room
+
+# Even at a concurrency of one, enough to fill a broker's smallest batch and to tell an outage from poison.
+_LEAST_AHEAD = 10
+_NO_ROOM = Room(0, 0)
+
+
+async def next_turn(flow: Flow) -> None:
+    watcher: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+    flow.watchers.append(watcher)
+    try:
+        await watcher
+    except asyncio.CancelledError:
+        with contextlib.suppress(ValueError):
+            flow.watchers.remove(watcher)
+        raise
+
+
+class FlowIntake:
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
+        self._clock = flow.runtime.clock
+        self.closed = False
+
+    def room(self, partition: Hashable = None) -> Room:
+        flow, backlog = self._flow, self._flow.backlog
+        if self.closed or not flow.active or flow.gate.paused or not flow.runtime.link.up:
+            return _NO_ROOM
+        messages, size = backlog.budget.room(partition)
+        if flow.source.leases:
+            # A message that waits here can't go to an idle replica, so take little more than can start.
+            capacity = flow.courier.capacity()
+            ahead = (
+                len(flow.running) + len(backlog.untried) + (not flow.prefers_untried and len(backlog.tried))
+            )
+            messages = min(messages, capacity + max(capacity, _LEAST_AHEAD) - ahead)
+        return Room(messages, size) if messages > 0 and size > 0 else _NO_ROOM
+
+    async def wait_for_room(self) -> None:
+        await next_turn(self._flow)
+
+    def offer(self, messages: Sequence[Message]) -> None:
+        if not self.closed:
+            self._flow.backlog.add(messages, self._clock.monotonic(), self._clock.wall())
+            self._flow.wake()
+
+    def assign(self, partitions: Collection[Hashable]) -> None:
+        self._flow.backlog.budget.share_between(partitions)
+        self._flow.wake()
+
+    async def revoke(self, partitions: Collection[Hashable], timeout: float) -> None:
+        flow, lost = self._flow, set(partitions)
+
+        def held() -> list[Job]:
+            return [] if self.closed else [job for job in flow.backlog.held if job.message.partition in lost]
+
+        leaving = held()
+        flow.backlog.hold_back(leaving)
+        flow.courier.packer.flush()
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(timeout):
+                    flow.wake()
+                    await next_turn(flow)
+                    while flow.busy and any(self._under_way(job) for job in leaving):
+                        await next_turn(flow)
+        finally:
+            if not self.closed:
+                flow.forget(held())
+
+    def _under_way(self, job: Job) -> bool:
+        flow = self._flow
+        return not job.gone and (job.work is not None or job.decided or job in flow.writer.writing)
+
+    def trouble(self, detail: str | None) -> None:
+        if detail is None:
+            self._flow.waits.end("broker")
+        elif not self.closed:
+            self._flow.waits.begin("broker", detail)
+
+    def log(self, severity: Severity, event: str, **fields: object) -> None:
+        fields.pop("source", None)
+        self._flow.runtime.log.limited(severity, event, self._flow.spec.name, "", **fields)

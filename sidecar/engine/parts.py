@@ -1,0 +1,95 @@
+"""Sinks and stores by name. One that a reload replaces is closed when its last user is done."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Coroutine, Mapping
+from typing import Any, Generic, TypeVar
+
+from sidecar.policy.model import SinkSpec, StoreSpec
+from sidecar.ports import Failed, Sink, Store
+from sidecar.telemetry.counts import Histogram
+
+Spec = TypeVar("Spec", SinkSpec, StoreSpec)
+Part = TypeVar("Part", Sink, Store)
+T = TypeVar("T")
+Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
+
+CLOSE_TIMEOUT = 5.0
+
+
+async def close_quietly(closing: Coroutine[Any, Any, None]) -> None:
+    """Nothing rides on a clean close: what wasn't confirmed comes again."""
+    with contextlib.suppress(Exception):
+        async with asyncio.timeout(CLOSE_TIMEOUT):
+            await closing
+
+
+class Slot(Generic[Spec, Part]):
+    def __init__(self, spec: Spec, part: Part, spawn: Spawn) -> None:
+        self.spec: Spec = spec
+        self.answers = 0  # For a store: how often it has had, or not had, a key.
+        self._part: Part = part
+        self._spawn = spawn
+        self._users = 0
+        self._retired = False
+
+    def __enter__(self) -> Part:
+        self._users += 1
+        return self._part
+
+    def __exit__(self, *_: object) -> None:
+        self._users -= 1
+        if self._retired:
+            self.retire()
+
+    def retire(self) -> None:
+        self._retired = True
+        if not self._users:
+            self._spawn(close_quietly(self._part.close()))
+
+
+class Parts(Generic[Spec, Part]):
+    def __init__(self, make: Callable[[Spec], Part], spawn: Spawn) -> None:
+        self.slots: dict[str, Slot[Spec, Part]] = {}
+        self._make: Callable[[Spec], Part] = make
+        self._spawn = spawn
+
+    def configure(self, specs: Mapping[str, Spec]) -> None:
+        for name, slot in list(self.slots.items()):
+            if specs.get(name) != slot.spec:
+                self.slots.pop(name).retire()
+        for name, spec in specs.items():
+            if name not in self.slots:
+                self.slots[name] = Slot(spec, self._make(spec), self._spawn)
+
+
+class MeasuredStore:
+    """A store as one source's steps use it."""
+
+    def __init__(self, slot: Slot[StoreSpec, Store], seconds: Histogram, now: Callable[[], float]) -> None:
+        self._slot = slot
+        self._seconds = seconds
+        self._now = now
+
+    async def get(self, key: str, version: str | None, claim: Callable[[int], None]) -> bytes:
+        with self._slot as store:
+            return await self._measure(store.get(key, version, claim))
+
+    async def check(self, key: str, version: str | None) -> None:
+        with self._slot as store:
+            await self._measure(store.check(key, version))
+
+    async def close(self) -> None:
+        """The store is shared, so its slot closes it."""
+
+    async def _measure(self, asking: Coroutine[Any, Any, T]) -> T:
+        started = self._now()
+        try:
+            answer = await asking
+        except Failed as failed:
+            self._slot.answers += failed.reason.startswith("blob_")
+            raise
+        finally:
+            self._seconds.observe(self._now() - started)
+        self._slot.answers += 1
+        return answer

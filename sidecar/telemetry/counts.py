@@ -1,0 +1,45 @@
+"""What a source has done so far. Plain numbers, as a metrics client's locks cost more than the adding."""
+
+from bisect import bisect_left
+from collections import Counter
+
+from sidecar.message import DROP
+from sidecar.policy.model import SourceSpec
+from sidecar.telemetry.catalogue import BUCKETS
+
+
+class Histogram:
+    def __init__(self) -> None:
+        self.counts = [0] * (len(BUCKETS) + 1)
+        self.sum = 0.0
+
+    def observe(self, seconds: float) -> None:
+        self.counts[bisect_left(BUCKETS, seconds)] += 1
+        self.sum += seconds
+
+
+class Counts:
+    """Outlives reloads and restarts of its source."""
+
+    def __init__(self) -> None:
+        self.accepted = 0
+        self.given_up: Counter[tuple[str, str, str]] = Counter()  # By reason, severity and sink.
+        self.retries: Counter[str] = Counter()
+        self.violations = Counter({True: 0, False: 0})  # By whether the schema is enforced.
+        self.delivery = Histogram()
+        self.fetch = Histogram()
+
+    def expect(self, spec: SourceSpec) -> None:
+        """Start every series that the policy can produce at zero, so that its first event is an increase."""
+        for reason, rule in spec.failures.items():
+            self.retries[reason] += 0
+            for sink in rule.sinks or (DROP,):
+                self.given_up[reason, rule.severity, sink] += 0
+
+    def outcomes(self) -> dict[str, int]:
+        dropped = sum(count for (_, _, sink), count in self.given_up.items() if sink == DROP)
+        return {
+            "accepted": self.accepted,
+            "dead_lettered": self.given_up.total() - dropped,
+            "dropped": dropped,
+        }

@@ -1,0 +1,78 @@
+"""Renders the state in Prometheus's text format."""
+
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
+
+from prometheus_client import ProcessCollector, generate_latest
+from prometheus_client import metrics_core as families
+from prometheus_client.registry import Collector
+
+from sidecar.telemetry import catalogue as c
+from sidecar.telemetry.counts import Histogram
+from sidecar.telemetry.state import SourceState, State
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+Sample = tuple[c.Metric, tuple[str, ...], float | Histogram]
+
+
+def render(state: State) -> bytes:
+    return generate_latest(_Snapshot(state))
+
+
+class _Snapshot(Collector):
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    def collect(self) -> Iterable[families.Metric]:
+        by_metric = {metric: _family(metric) for metric in c.CATALOGUE}
+        for metric, labels, value in _samples(self._state):
+            family = by_metric[metric]
+            if isinstance(family, families.HistogramMetricFamily):
+                assert isinstance(value, Histogram)
+                bounds = [*map(str, c.BUCKETS), "+Inf"]
+                family.add_metric(labels, list(zip(bounds, accumulate(value.counts), strict=True)), value.sum)
+            else:
+                assert not isinstance(value, Histogram)
+                family.add_metric(labels, value)
+        return [*by_metric.values(), *ProcessCollector(registry=None).collect()]
+
+
+def _family(
+    metric: c.Metric,
+) -> families.CounterMetricFamily | families.GaugeMetricFamily | families.HistogramMetricFamily:
+    if metric.kind == "counter":
+        return families.CounterMetricFamily(metric.name, metric.help, labels=metric.labels)
+    if metric.kind == "gauge":
+        return families.GaugeMetricFamily(metric.name, metric.help, labels=metric.labels)
+    return families.HistogramMetricFamily(metric.name, metric.help, labels=metric.labels)
+
+
+def _samples(state: State) -> Iterator[Sample]:
+    yield c.POLICY_INFO, (state.policy_hash,), 1
+    yield c.RELOADS, ("ok",), state.reloads.ok
+    yield c.RELOADS, ("failed",), state.reloads.failed
+    yield c.LAST_RELOAD, (), int(state.reloads.error is None)
+    for source in state.sources:
+        for metric, labels, value in _source_samples(source):
+            yield metric, (source.name, *labels), value
+
+
+def _source_samples(source: SourceState) -> Iterator[Sample]:
+    counts = source.counts
+    for outcome, count in counts.outcomes().items():
+        yield c.MESSAGES, (outcome,), count
+    for labels, count in counts.given_up.items():
+        yield c.GIVEN_UP, labels, count
+    for reason, count in counts.retries.items():
+        yield c.RETRIES, (reason,), count
+    for enforced, count in counts.violations.items():
+        yield c.VIOLATIONS, (str(enforced).lower(),), count
+    for cause in c.CAUSES:
+        yield c.PAUSED, (cause,), int(any(wait.cause == cause for wait in source.waits))
+    yield c.PENDING, (), source.pending
+    yield c.OLDEST_PENDING, (), source.oldest_pending
+    yield c.LAG, (), source.lag or 0
+    yield c.CONCURRENCY, (), source.concurrency
+    yield c.DELIVERY, (), counts.delivery
+    yield c.FETCH, (), counts.fetch
