@@ -28,7 +28,8 @@ DRAFTS = {
     "draft2020-12": "https://json-schema.org/draft/2020-12/schema",
 }
 REMOTE = "localhost:1234"  # Where the suite expects its remote schemas to be served.
-REFUSALS = ("nothing is ever downloaded", "can't read", "`$schema` must name")
+# The second is for a reference that is relative to a remote `$id`.
+REFUSALS = ("nothing is ever downloaded", "refers to: No such file", "`$schema` must name")
 
 
 def check_group(group: dict[str, Any], dialect: str, path: Path, label: str) -> Counter[str]:

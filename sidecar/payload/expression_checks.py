@@ -6,7 +6,7 @@ from typing import Any
 
 from jmespath.functions import Functions
 
-Node = dict[str, Any]
+Node = Any  # One of jmespath's syntax tree: a dict of `type`, `children` and perhaps `value`.
 Advice = tuple[str, str | None]
 
 NAMES = ("body", "original", "headers", "key", "subject", "size")

@@ -72,8 +72,7 @@ def _parse(text: str) -> Node:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", PendingDeprecationWarning)  # A bare word between backticks.
-            tree: Node = jmespath.compile(text).parsed
-            return tree
+            return jmespath.compile(text).parsed
     except exceptions.IncompleteExpressionError:
         raise ExpressionError("the expression ends too soon") from None
     except exceptions.ParseError as error:

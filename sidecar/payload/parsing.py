@@ -31,12 +31,12 @@ def parse_json(data: bytes) -> Any:
         raise NotJson(_TOO_DEEP) from None
     except (msgspec.DecodeError, ValueError) as error:
         raise NotJson(f"not JSON: {_cause(data, error)}") from None
-    if len(data) > 2 * MAX_DEPTH and nested_deeper(value, MAX_DEPTH):
+    if len(data) > 2 * MAX_DEPTH and _nested_deeper(value, MAX_DEPTH):
         raise NotJson(_TOO_DEEP)
     return value
 
 
-def nested_deeper(value: Any, depth: int) -> bool:
+def _nested_deeper(value: Any, depth: int) -> bool:
     """Whether parsed JSON has more than `depth` levels of arrays and objects."""
     # The collector lists a whole level's children in one native call, far quicker than a walk in Python.
     level = [value]

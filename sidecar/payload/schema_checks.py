@@ -1,11 +1,12 @@
-"""What a metaschema lets through: patterns and formats that can't be checked, and keywords that do nothing."""
+"""What a metaschema lets through: unusable patterns and formats, and keywords that do nothing."""
 
 from difflib import get_close_matches
 
 import jsonschema_rs
 
 from sidecar.payload.dialects import DIALECTS
-from sidecar.payload.schema_files import At, SchemaFiles, Subschema
+from sidecar.payload.schema_files import SchemaFiles, Subschema
+from sidecar.reading.documents import At
 from sidecar.reading.problems import Problem
 
 BACKTRACK_LIMIT = 1_000_000

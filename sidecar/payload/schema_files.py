@@ -2,26 +2,21 @@
 
 import os
 import posixpath
-from collections import defaultdict
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
-from referencing.exceptions import InvalidAnchor, NoSuchAnchor, PointerToNowhere, Unresolvable
+from referencing.exceptions import Unresolvable
 
 from sidecar.payload.dialects import DEFAULT, DIALECTS, METASCHEMAS, Dialect, dialect_named
 from sidecar.payload.schema_mistakes import metaschema_mistakes
-from sidecar.reading.documents import Document, read_document
+from sidecar.reading.documents import At, Document, read_bytes, read_document
 from sidecar.reading.problems import Problem, ProblemError
 
-if TYPE_CHECKING:
-    from referencing._core import Resolved
-
 MAX_FILES = 1000
-
-At = tuple[str | int, ...]
 
 
 @dataclass(frozen=True)
@@ -61,43 +56,26 @@ class SchemaFiles:
         self.wanted: list[Path] = []  # Read or looked for.
         self.subschemas: list[Subschema] = []
         self.problems: list[Problem] = []
+        self.entered: set[tuple[str, At]] = (
+            set()
+        )  # By file URI, each place that a reference leads to or into.
         self._registry = METASCHEMAS
         self._places: dict[int, tuple[SchemaFile, At]] = {}  # This and the next are keyed by an object's id.
-        self._leads_to: defaultdict[int, list[int]] = defaultdict(list)
         self._visited: set[int] = set()
+        self._relative: deque[tuple[Subschema, str]] = deque()  # References not yet followed.
+        self._absolute: deque[tuple[Subschema, str]] = deque()
         try:
             self.root = self._read(path, Path(os.path.abspath(path)).as_uri(), DEFAULT)
         except OSError as error:
             problem = Problem(path, 1, 1, f"can't read the schema: {error.strerror}")
             raise ProblemError([problem], self.wanted) from None
-        for subschema in self.subschemas:  # The list grows as references lead further.
-            for keyword in ("$ref", "$dynamicRef", "$recursiveRef"):
-                if keyword in subschema.dialect.keywords and isinstance(subschema.value.get(keyword), str):
-                    self._follow(subschema, keyword)
-
-    def recursive_choices(self) -> int:
-        """The most branches that one `anyOf` or `oneOf` has which lead back to it."""
-        return max(
-            (
-                sum(self._reaches(id(branch), id(subschema.value)) for branch in branches)
-                for subschema in self.subschemas
-                for keyword in ("anyOf", "oneOf")
-                if isinstance(branches := subschema.value.get(keyword), list)
-            ),
-            default=0,
-        )
-
-    def _reaches(self, start: int, goal: int) -> bool:
-        seen, waiting = {start}, [start]
-        while waiting and goal not in seen:
-            fresh = set(self._leads_to[waiting.pop()]) - seen
-            seen |= fresh
-            waiting += fresh
-        return goal in seen
+        # Absolute references wait, as each may be the `$id` of a file that a relative one leads to.
+        while self._relative or self._absolute:
+            self._follow(*(self._relative or self._absolute).popleft())
 
     def _read(self, path: Path, uri: str, dialect: Dialect) -> SchemaFile:
         self.wanted.append(path)
-        data = path.read_bytes()
+        data = read_bytes(path)
         try:
             document = read_document(data, path)
         except ProblemError as error:
@@ -132,9 +110,12 @@ class SchemaFiles:
         self._visited.add(id(value))
         dialect = dialect_named(value.get("$schema")) or dialect
         base = _join(base, dialect.specification.id_of(value) or "")
-        self.subschemas.append(Subschema(value, *self._places[id(value)], base, dialect))
+        subschema = Subschema(value, *self._places[id(value)], base, dialect)
+        self.subschemas.append(subschema)
+        for keyword in ("$ref", "$dynamicRef", "$recursiveRef"):
+            if keyword in dialect.keywords and isinstance(value.get(keyword), str):
+                (self._absolute if "://" in value[keyword] else self._relative).append((subschema, keyword))
         for child in dialect.specification.subresources_of(value):
-            self._leads_to[id(value)].append(id(child))
             self._visit(child, base, dialect)
 
     def _follow(self, subschema: Subschema, keyword: str) -> None:
@@ -143,17 +124,19 @@ class SchemaFiles:
             uri = _join(subschema.base, reference)
             if uri not in self._registry and not self._load(subschema, keyword, uri):
                 return
-            target: Resolved[Any] = self._registry.resolver(subschema.base).lookup(reference)
-        except (PointerToNowhere, NoSuchAnchor, InvalidAnchor, Unresolvable, ValueError, TypeError):
+            target = self._registry.resolver(subschema.base).lookup(reference)
+        except (Unresolvable, ValueError, TypeError):
             self.problems.append(subschema.problem((keyword,), f"`{reference}` leads nowhere"))
             return
         if not isinstance(target.contents, dict | bool):
             self.problems.append(subschema.problem((keyword,), f"`{reference}` is not a schema"))
             return
-        self._leads_to[id(subschema.value)].append(id(target.contents))
-        if id(target.contents) in self._places and id(target.contents) not in self._visited:
+        if id(target.contents) not in self._places:
+            return
+        file, at = self._places[id(target.contents)]
+        self.entered.update((file.uri, at[: length + 1]) for length in range(len(at)))
+        if id(target.contents) not in self._visited:
             # Kept under a keyword that the draft doesn't know, such as `components`, so not yet checked.
-            file, at = self._places[id(target.contents)]
             mistakes = [
                 file.document.problem((*at, *place), message, hint)
                 for place, message, hint in metaschema_mistakes(target.contents, file.dialect)

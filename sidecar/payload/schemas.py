@@ -9,7 +9,7 @@ import jsonschema_rs
 
 from sidecar.payload.schema_checks import BACKTRACKING, LINEAR, Inspection
 from sidecar.payload.schema_files import SchemaFiles
-from sidecar.payload.violations import Explainer
+from sidecar.payload.violations import Explainer, simplify_choices
 from sidecar.reading.problems import Problem, ProblemError
 
 
@@ -33,9 +33,17 @@ def load_schema(path: Path, *, formats: bool = False) -> PayloadSchema:
     problems = list(dict.fromkeys(source.problems + inspection.problems))
     if any(problem.level == "error" for problem in problems):
         raise ProblemError(problems, source.wanted)
+    validator = _compile(source, inspection, formats)
+    reporter = _compile(source, inspection, formats) if simplify_choices(source) else validator
+    explain = Explainer(reporter, inspection.property_names).explain
+    files = {file.path: file.data for file in source.files}
+    return PayloadSchema(path, formats, tuple(files.values()), files, problems, validator.is_valid, explain)
+
+
+def _compile(source: SchemaFiles, inspection: Inspection, formats: bool) -> jsonschema_rs.Validator:
     root = source.root
     try:
-        validator = root.dialect.validator(
+        return root.dialect.validator(
             root.document.value,
             base_uri=root.uri,
             registry=jsonschema_rs.Registry(
@@ -51,12 +59,7 @@ def load_schema(path: Path, *, formats: bool = False) -> PayloadSchema:
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         cause = str(error).partition("\n")[0]
         problem = root.document.problem((), f"the schema can't be compiled: {cause}")
-        raise ProblemError([problem, *problems], source.wanted) from None
-    files = {file.path: file.data for file in source.files}
-    explainer = Explainer(validator, inspection.property_names, source.recursive_choices())
-    return PayloadSchema(
-        path, formats, tuple(files.values()), files, problems, validator.is_valid, explainer.explain
-    )
+        raise ProblemError([problem], source.wanted) from None
 
 
 def _refuse(uri: str) -> Any:

@@ -5,24 +5,23 @@ reads the same in every message, which is what lets dead letters be grouped by i
 """
 
 import json
-import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
 from jsonschema_rs import ValidationError, ValidationErrorKind, Validator
 
-from sidecar.payload.parsing import nested_deeper
+from sidecar.payload.schema_files import SchemaFiles
 
-# A report covers every branch of a choice, so through a recursive one its cost is branches ** depth.
-_REPORT_BUDGET = 256
+_CHOICE = "sidecar choice: "  # Starts the title of what stands in for an `anyOf` or a `oneOf`.
+_NULL = {"type": "null"}
 
 _PHRASES = {
     "additionalProperties": "has a property that the schema doesn't list",
     "unevaluatedProperties": "has a property that the schema doesn't list",
     "additionalItems": "has more items than the schema lists",
     "unevaluatedItems": "has more items than the schema lists",
-    "anyOf": "matches no alternative",
-    "oneOf": "matches no alternative",
+    "anyOf": "must match an alternative",
+    "oneOf": "must match exactly one alternative",
     "contains": "has no matching item",
     "falseSchema": "is not allowed",
     "not": "matches what the schema rules out",
@@ -31,31 +30,49 @@ _PHRASES = {
 }
 
 
+def simplify_choices(source: SchemaFiles) -> bool:
+    """Rewrite each `anyOf` and `oneOf` in place to fail with one error. Returns whether there were any.
+
+    The validator's own report holds every error of every branch, which takes seconds for a long array and
+    grows exponentially with the depth of a recursive one. The rewritten schema only words details: the
+    verdict always comes from the schema as it was written.
+    """
+    changed = False
+    for subschema in source.subschemas:
+        for keyword in ("anyOf", "oneOf"):
+            if keyword not in subschema.value:
+                continue
+            if (subschema.file.uri, (*subschema.at, keyword)) in source.entered:
+                continue  # Moving it would break a reference to one of its branches.
+            stand_in = _stand_in(keyword, subschema.value.pop(keyword), "if" in subschema.dialect.keywords)
+            subschema.value["allOf"] = [*subschema.value.get("allOf", ()), stand_in]
+            changed = True
+    return changed
+
+
+def _stand_in(keyword: str, branches: list[Any], has_if: bool) -> dict[str, Any]:
+    mark = {"title": _CHOICE + keyword}
+    if not has_if:
+        return {"not": {**mark, "not": {keyword: branches}}}
+    others = [branch for branch in branches if branch != _NULL]
+    if len(others) == 1 < len(branches):
+        return {"if": _NULL, "else": others[0]}  # An optional value: its own error says more.
+    return {"if": {keyword: branches}, "else": {"not": mark}}  # Unlike `not`, `if` marks what it evaluated.
+
+
 class Explainer:
-    def __init__(self, validator: Validator, property_names: Collection[str], recursive_choices: int) -> None:
+    def __init__(self, validator: Validator, property_names: Collection[str]) -> None:
         self._validate = validator.validate
         self._names = {name: _segment(name) for name in property_names}
-        self._max_depth = None
-        if recursive_choices > 1:
-            self._max_depth = max(2, int(math.log(_REPORT_BUDGET, recursive_choices)))
 
     def explain(self, value: Any) -> str:
-        if self._max_depth and nested_deeper(value, self._max_depth):
-            return "body: doesn't match its recursive schema, and is nested too deeply to say where"
         try:
             self._validate(value)
         except ValidationError as error:
-            return self._describe(error)
+            keyword = _keyword(error.kind)
+            expectation = _PHRASES.get(keyword) or _expectation(error.kind)
+            return f"{self._path(error.instance_path)}: {keyword}: {expectation}"
         return "body: doesn't match the schema"
-
-    def _describe(self, error: ValidationError) -> str:
-        kind = error.kind
-        if isinstance(kind, ValidationErrorKind.AnyOf | ValidationErrorKind.OneOfNotValid):
-            # As with an optional object: when only one branch is of the right type, its complaint is the one.
-            near = [branch[0] for branch in kind.context if branch and not _wrong_type(branch, error)]
-            if len(near) == 1:
-                return self._describe(near[0])
-        return f"{self._path(error.instance_path)}: {kind.name}: {_expectation(kind)}"
 
     def _path(self, path: Sequence[str | int]) -> str:
         return "body" + "".join(
@@ -63,8 +80,11 @@ class Explainer:
         )
 
 
-def _wrong_type(branch: Sequence[ValidationError], choice: ValidationError) -> bool:
-    return any(cause.kind.name == "type" and cause.instance_path == choice.instance_path for cause in branch)
+def _keyword(kind: ValidationErrorKind) -> str:
+    match kind:
+        case ValidationErrorKind.Not({"title": str(title)}) if title.startswith(_CHOICE):
+            return title.removeprefix(_CHOICE)
+    return kind.name
 
 
 def _segment(name: str) -> str:
@@ -87,12 +107,8 @@ def _expectation(kind: ValidationErrorKind) -> str:
             return f"must be a valid {name}"
         case ValidationErrorKind.MultipleOf(step):
             return f"must be a multiple of {step}"
-        case ValidationErrorKind.OneOfMultipleValid():
-            return "matches more than one alternative"
         case ValidationErrorKind.BacktrackLimitExceeded():
             return "takes too many steps to match"
-    if kind.name in _PHRASES:
-        return _PHRASES[kind.name]
     limit = getattr(kind, "limit", None)
     return "is not met" if limit is None else f"the limit is {limit}"
 
