@@ -7,6 +7,7 @@ import msgspec
 
 MAX_DEPTH = 128  # The validator recurses on the native stack, and can't report on a value past 255 levels.
 
+_ORDINARY = 4096
 _decode = msgspec.json.Decoder().decode
 _TOO_DEEP = f"not usable JSON: nested more than {MAX_DEPTH} deep"
 _SIGNATURES = (
@@ -31,7 +32,11 @@ def parse_json(data: bytes) -> Any:
         raise NotJson(_TOO_DEEP) from None
     except (msgspec.DecodeError, ValueError) as error:
         raise NotJson(f"not JSON: {_cause(data, error)}") from None
-    if len(data) > 2 * MAX_DEPTH and _nested_deeper(value, MAX_DEPTH):
+    # Too few brackets settle it for an ordinary message. `replace` finds them quicker than `count` does.
+    size = len(data)
+    if size <= _ORDINARY and size - len(data.replace(b"{", b"").replace(b"[", b"")) <= MAX_DEPTH:
+        return value
+    if _nested_deeper(value, MAX_DEPTH):
         raise NotJson(_TOO_DEEP)
     return value
 

@@ -5,6 +5,7 @@ import pytest
 
 from sidecar.payload.expressions import Expression
 from sidecar.policy.model import SkipStep
+from sidecar.steps.skip import _share
 from tests.support.steps import NOW, Steps
 
 AT = Expression("body.at")
@@ -63,8 +64,6 @@ async def test_fraction_skips_that_share(fraction):
 
 
 def test_fraction_picks_the_same_messages_in_another_process():
-    from sidecar.steps.skip import _share
-
     code = "from sidecar.steps.skip import _share; print(_share('topic.0.7'))"
     assert float(subprocess.check_output([sys.executable, "-c", code])) == _share("topic.0.7")
 
