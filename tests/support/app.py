@@ -46,7 +46,7 @@ DROP = Answer(drop=True)
 
 @dataclass(slots=True)
 class Delivery:
-    """One message as the app got it, alone or in a batch. A batch's `data` is written back as compact JSON."""
+    """One message as the app got it, alone or in a batch, whose `data` is written back as compact JSON."""
 
     id: str
     attempt: int

@@ -37,6 +37,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support.app import App
 from tests.support.processes import Process, free_port, wait_until
 
+pytest_plugins = ["tests.support.matrix"]
+
 EXECUTABLE = Path(sys.executable).with_name("sidecar")
 SOURCE_KEYS = ("steps", "deliver", "max_pending", "max_message_size", "tombstones")
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -125,3 +125,11 @@ async def running(source, intake=None):
         await source.close()
     if not intake.task.cancelled():
         intake.task.result()
+
+
+@contextlib.asynccontextmanager
+async def closing(connector):
+    try:
+        yield connector
+    finally:
+        await connector.close()
