@@ -80,6 +80,11 @@ class LinesSource:
                     self._offered = START
             except Rewritten:
                 pass
+            except (Unavailable, Misconfigured) as error:
+                if self._ending and isinstance(error, Misconfigured):
+                    raise
+                intake.trouble(str(error))  # A new session without a checkpoint would repeat the whole file.
+                await asyncio.sleep(5 * WRITER_PAUSE)
             self._caught_up = self._reading = False
             self._ready.clear()
             await self._reopen(intake)
@@ -193,7 +198,7 @@ class LinesSource:
         while True:
             try:
                 tail = await asyncio.to_thread(Tail, self._path, self._longest_line)
-            except Unavailable as error:
+            except (Unavailable, Misconfigured) as error:
                 intake.trouble(str(error))
                 await asyncio.sleep(5 * POLL)
             else:

@@ -102,9 +102,15 @@ async def test_a_file_that_is_not_json_lines_is_refused_by_name(file_source, dat
 async def test_a_line_without_end_is_refused_before_it_fills_memory(file_source, monkeypatch):
     monkeypatch.setattr(source_module, "longest_line", lambda spec: 500_000)
     file_source.publish([b"first", b"x" * 2_000_000])
-    with pytest.raises(Misconfigured, match=r"line 2 of .* is longer than 500,000 bytes"):
-        async with running(connect(file_source)) as intake:
-            await intake.wait_for(2)
+    source = connect(file_source)
+    async with closing(source):
+        await source.open()
+        run = asyncio.create_task(source.run(intake := Intake()))
+        await eventually(lambda: any(intake.troubles), "the error")
+        assert not await source.drained()  # A run that means to end must not wait for a better file.
+        with pytest.raises(Misconfigured, match=r"line 2 of .* is longer than 500,000 bytes"):
+            await asyncio.wait_for(run, 60)
+    assert intake.bodies == [b"first"]
 
 
 async def test_the_origin_is_the_line_that_an_editor_shows(file_source):

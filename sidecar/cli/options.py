@@ -1,0 +1,31 @@
+"""Durations and times as command-line values."""
+
+import time
+
+import click
+
+from sidecar.deadletter.envelope import parse_time
+from sidecar.reading.units import parse_duration
+
+
+class Duration(click.ParamType[float]):
+    name = "duration"
+
+    def convert(self, value: str | float, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        try:
+            return parse_duration(value) if isinstance(value, str) else value
+        except ValueError as error:
+            self.fail(f"{value!r} {error}", param, ctx)
+
+
+class Moment(click.ParamType[float]):
+    """RFC 3339, or a duration ago."""
+
+    name = "time"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        try:
+            return parse_time(value) if "-" in value else time.time() - parse_duration(value)
+        except ValueError:
+            expected = "a time with its zone, such as 2026-01-02T03:04:05Z, nor a duration ago, such as 2h"
+            self.fail(f"{value!r} is neither {expected}", param, ctx)

@@ -1,0 +1,63 @@
+"""What a replay knows of each id. It spills to a temporary file, so memory stays flat."""
+
+import sqlite3
+import tempfile
+from typing import NamedTuple
+
+from sidecar.message import DeadLetter
+
+_UNWANTED, _WANTED, _SENT, _ACCEPTED = range(4)
+
+
+class Latest(NamedTuple):
+    """From the copy of a letter that has been replayed most often."""
+
+    replays: int
+    reason: str
+
+
+class Ledger:
+    def __init__(self) -> None:
+        try:
+            tempfile.gettempdir()
+            place = ""  # SQLite's name for a file that goes when the process does, even on SIGKILL.
+        except FileNotFoundError:
+            place = ":memory:"
+        self._db = sqlite3.connect(place)
+        self._db.executescript("""
+            PRAGMA journal_mode = OFF;
+            CREATE TABLE letters (source, id, replays, reason, state, PRIMARY KEY (source, id)) WITHOUT ROWID;
+        """)
+
+    def note(self, source: str, letter: DeadLetter) -> None:
+        """Record one copy."""
+        self._db.execute(
+            """INSERT INTO letters VALUES (?, ?, ?, ?, ?) ON CONFLICT (source, id) DO UPDATE
+               SET replays = excluded.replays, reason = excluded.reason WHERE excluded.replays > replays""",
+            (source, letter.id, letter.replays, letter.reason, _UNWANTED),
+        )
+
+    def want(self, source: str, id: str) -> bool:
+        """Choose a noted id. True the first time."""
+        return self._move(source, id, _UNWANTED, _WANTED)
+
+    def take(self, source: str, id: str) -> Latest | None:
+        """Gives each chosen id out once."""
+        if not self._move(source, id, _WANTED, _SENT):
+            return None
+        query = "SELECT replays, reason FROM letters WHERE source = ? AND id = ?"
+        return Latest(*self._db.execute(query, (source, id)).fetchone())
+
+    def accept(self, source: str, id: str) -> None:
+        self._move(source, id, _SENT, _ACCEPTED)
+
+    def is_accepted(self, source: str, id: str) -> bool:
+        query = "SELECT 1 FROM letters WHERE source = ? AND id = ? AND state = ?"
+        return self._db.execute(query, (source, id, _ACCEPTED)).fetchone() is not None
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _move(self, source: str, id: str, before: int, after: int) -> bool:
+        change = "UPDATE letters SET state = ? WHERE source = ? AND id = ? AND state = ?"
+        return self._db.execute(change, (after, source, id, before)).rowcount == 1

@@ -1,0 +1,86 @@
+"""What the engine is given in a replay: real stores, and a real app and sinks only where they may be used."""
+
+import asyncio
+from collections.abc import Callable
+
+from sidecar.deadletter.console import Console
+from sidecar.deadletter.replay.settings import Settings
+from sidecar.message import DeadLetter, Severity
+from sidecar.policy.model import AppSpec, SinkSpec, SourceSpec, StoreSpec
+from sidecar.ports import App, Connectors, Exchange, Lost, Response, Sink, Source, Store
+from sidecar.telemetry.logs import Log
+
+_AWAITED = {"app": "the app", "store": "a store", "sink": "a sink"}
+
+
+class ReplayConnectors:
+    def __init__(self, live: Connectors, feed: Source, settings: Settings) -> None:
+        self._live = live
+        self._feed = feed
+        self._settings = settings
+
+    def source(self, spec: SourceSpec) -> Source:
+        return self._feed
+
+    def sink(self, spec: SinkSpec) -> Sink:
+        return self._live.sink(spec) if self._settings.writes_back else _AlreadyStored()
+
+    def store(self, spec: StoreSpec) -> Store:
+        return self._live.store(spec)
+
+    def app(self, spec: AppSpec) -> App:
+        return _AcceptsAll() if self._settings.dry_run else self._live.app(spec)
+
+
+class _AlreadyStored:
+    """Confirms without writing, which is true enough: the letter's record stays where it was read."""
+
+    async def write(self, letter: DeadLetter) -> None:
+        pass
+
+    async def close(self) -> None:
+        pass
+
+
+class _AcceptsAll:
+    async def reach(self) -> None:
+        pass
+
+    def post(
+        self, head: bytes, body: bytes, done: Callable[[Response | Lost], None], fresh: bool
+    ) -> Exchange:
+        return _Soon(asyncio.get_running_loop().call_soon(done, Response(200, {}, b"")))
+
+    def close(self) -> None:
+        pass
+
+
+class _Soon:
+    def __init__(self, answer: asyncio.Handle) -> None:
+        self._answer = answer
+
+    def abort(self) -> None:
+        self._answer.cancel()
+
+
+class Notes(Log):
+    """The engine's log as an operator's notes. Give-ups are left to the summary."""
+
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self._console = console
+        self.met_a_bug = False
+
+    def write(self, severity: Severity, event: str, /, **fields: object) -> None:
+        awaited = _AWAITED.get(str(fields.get("cause")), "the source")
+        if event in ("outage_started", "outage_continues"):
+            self._console.note(f"waiting for {awaited}: {fields['detail']}")
+        elif event == "outage_ended":
+            self._console.note(f"no longer waiting for {awaited}")
+        elif event == "schema_violation":
+            self._console.note(
+                f"warning: {fields['id']} fails a schema that isn't enforced: {fields['detail']}"
+            )
+        elif event == "internal_error":
+            self.met_a_bug = True
+            self._console.note(f"error: a bug in the sidecar: {fields.get('detail') or fields.get('error')}")

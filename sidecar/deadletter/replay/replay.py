@@ -1,0 +1,165 @@
+"""A whole replay: choose, send, remove, report."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from contextlib import aclosing, closing
+from functools import partial
+
+from sidecar.deadletter.console import Console, counted
+from sidecar.deadletter.replay.ledger import Ledger
+from sidecar.deadletter.replay.sending import Letters, Sending
+from sidecar.deadletter.replay.settings import Settings
+from sidecar.deadletter.replay.tally import Tally
+from sidecar.deadletter.scan import Scanner
+from sidecar.deadletter.selection import Selection, is_foreign
+from sidecar.message import DeadLetter
+from sidecar.policy.model import Policy, SinkSpec
+from sidecar.ports import Connectors, Unavailable
+
+_MOST_STRAYS_NAMED = 10
+
+
+class Replay:
+    def __init__(
+        self,
+        policy: Policy,
+        sinks: Sequence[SinkSpec],
+        selection: Selection,
+        settings: Settings,
+        live: Connectors,
+        console: Console,
+    ) -> None:
+        self._policy = policy
+        self._sinks = sinks
+        self._selection = selection
+        self._settings = settings
+        self._live = live
+        self._console = console
+        self._scanner = Scanner(console)
+        self._ledger = Ledger()
+        self._tally = Tally(policy, settings)
+        self._chosen: Counter[str] = Counter()  # By source.
+        self._holders: defaultdict[str, dict[str, bool]] = defaultdict(dict)  # Its sinks, and which remove.
+        self._strays: Counter[str | None] = Counter()  # Matching records with no source to go through.
+        self._sending: Sending | None = None
+        self._stopped = False
+        named = [name for name in policy.sources if not selection.sources or name in selection.sources]
+        self._foreign_source = settings.into or (named[0] if len(named) == 1 else None)
+
+    def stop(self) -> None:
+        """Send no more. What was accepted is still removed, if that was asked for."""
+        self._stopped = True
+        if self._sending:
+            self._sending.stop()
+
+    async def run(self) -> bool:
+        """Whether every letter that matches was read, and then accepted or skipped on purpose."""
+        with closing(self._ledger):
+            if not self._settings.dry_run and not await self._app_is_there():
+                return False
+            await self._choose()
+            for source in self._chosen:
+                if not self._stopped:
+                    await self._send(source)
+            if self._settings.remove and not self._settings.dry_run and self._tally.accepted:
+                await self._remove()
+        self._tally.print(self._console)
+        return self._tally.fine and not (self._stopped or self._strays or self._scanner.failed)
+
+    async def _app_is_there(self) -> bool:
+        with closing(self._live.app(self._policy.app)) as app:
+            try:
+                await app.reach()
+            except Unavailable as error:
+                self._console.note(f"error: {error}")
+                self._console.note("Nothing was replayed. Run this beside the app, or add --dry-run.")
+                return False
+        return True
+
+    def _source_of(self, letter: DeadLetter) -> str | None:
+        if is_foreign(letter):
+            return self._foreign_source
+        if self._selection.sources and letter.source not in self._selection.sources:
+            return letter.source if letter.source == self._settings.into else None
+        return letter.source if letter.source in self._policy.sources else self._settings.into
+
+    async def _choose(self) -> None:
+        """Reads to the end even under a limit: the latest copy of a chosen letter may be the last record."""
+        selection, tally = self._selection, self._tally
+        async with aclosing(self._scanner.scan(self._sinks, "reading")) as records:
+            async for letter, sink, _, reader in records:
+                if self._stopped:
+                    return
+                matches = selection.matches(letter)
+                if (source := self._source_of(letter)) is None:
+                    if matches:
+                        named = letter.source in self._strays or len(self._strays) < _MOST_STRAYS_NAMED
+                        self._strays[letter.source if named else None] += 1
+                    continue
+                self._ledger.note(source, letter)
+                self._holders[source][sink] = reader.removes
+                if matches and tally.chosen != selection.limit and self._ledger.want(source, letter.id):
+                    self._chosen[source] += 1
+                    tally.chosen += 1
+        self._scanner.report()
+        for name, count in self._strays.items():
+            self._console.note(f"error: can't replay {counted(count, 'record')} {_why_stray(name)}")
+
+    async def _send(self, source: str) -> None:
+        self._sending = Sending(
+            self._policy,
+            source,
+            self._settings,
+            live=self._live,
+            console=self._console,
+            tally=self._tally,
+            on_accepted=partial(self._ledger.accept, source),
+        )
+        await self._sending.run(self._letters(source))
+        self._stopped |= self._sending.cut_short
+        self._sending = None
+
+    async def _letters(self, source: str) -> Letters:
+        """Every copy holds the same message, so the first goes, keeping the order in which they failed."""
+        left = self._chosen[source]
+        sinks = [sink for sink in self._sinks if sink.name in self._holders[source]]
+        async with aclosing(self._scanner.scan(sinks, None)) as records:
+            async for letter, *_ in records:
+                if self._source_of(letter) == source and (latest := self._ledger.take(source, letter.id)):
+                    yield letter, latest
+                    if not (left := left - 1):
+                        return
+        self._console.note(f"warning: {counted(left, 'letter')} of `{source}` couldn't be read a second time")
+
+    async def _remove(self) -> None:
+        removes = {sink: can for source in self._chosen for sink, can in self._holders[source].items()}
+        for sink in self._sinks:
+            if removes.get(sink.name):
+                await self._remove_from(sink)
+            elif sink.name in removes:
+                kind = sink.endpoint.type
+                self._console.note(f"note: records stay in `{sink.name}`: a {kind} sink can't remove any")
+
+    async def _remove_from(self, sink: SinkSpec) -> None:
+        scanner, removed = self._scanner, 0
+        async with aclosing(scanner.scan([sink], "removing from")) as records:
+            async for letter, _, record, reader in records:
+                if (source := self._source_of(letter)) and self._ledger.is_accepted(source, letter.id):
+                    try:
+                        await reader.remove(record)
+                    except Unavailable as error:
+                        scanner.fail(sink.name, error)
+                        break
+                    removed += 1
+        if sink.name in scanner.failed:  # A reader may hold removals back until it closes.
+            self._console.note(f"warning: records of accepted letters may remain in `{sink.name}`")
+        else:
+            self._tally.removed += removed
+
+
+def _why_stray(source: str | None) -> str:
+    if source is None:
+        return "of yet more sources that the policy doesn't have"
+    if not source:
+        return "from another system without knowing which source's steps apply; add --source NAME"
+    return f"of source `{source}`, which the policy doesn't have; add --into NAME, or filter with --source"

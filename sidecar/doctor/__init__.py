@@ -1,0 +1,1 @@
+"""Holds a policy against the live brokers, stores, sinks and app, changing nothing."""
