@@ -36,8 +36,10 @@ class NatsServer(Process):
         self.url = f"nats://127.0.0.1:{self.port}"
         self.login = login
         self.config = self.folder / "nats.conf"
-        self.config.write_text(config + "\nserver_name: " + unique("test") + "\n")
+        self.config.write_text(config + "\n")
+        self.name = unique("test")
         command = [program("nats-server"), "-a", "127.0.0.1", "-p", self.port, "-c", self.config]
+        command += ["--name", self.name]
         if jetstream:
             command += ["-js", "-sd", self.folder / "data"]
         super().__init__(command, self.folder / "nats.log", ready=lambda: listening(self.port))

@@ -78,10 +78,10 @@ def _successor(last: Binding, stream: Json) -> Json:
         config["deliver_policy"] = "all"
     elif config["deliver_policy"] in ("new", "last", "last_per_subject"):
         config["deliver_policy"] = "by_start_sequence"
-        config["opt_start_seq"] = _first_unsettled(last.consumer)
+        config["opt_start_seq"] = first_unsettled(last.consumer)
     return config
 
 
-def _first_unsettled(consumer: Json) -> int:
+def first_unsettled(consumer: Json) -> int:
     settled = consumer["ack_floor" if consumer["num_ack_pending"] else "delivered"]
     return int(settled["stream_seq"]) + 1

@@ -174,6 +174,8 @@ class JetStreamSource:
                 self._adopt(await dial(self._endpoint))
             binding = await bind(self._connection, self._endpoint, self._binding)
         except Unavailable as error:
+            if isinstance(error, api.Refused) and error.code == api.NO_STREAM:
+                self._lost()  # No ack may reach a stream that takes its name.
             self._report(str(error))
             return
         if incarnation(binding.stream) != incarnation(self._binding.stream):
@@ -185,7 +187,8 @@ class JetStreamSource:
             self._intake.log("warning", "consumer_recreated", **names)
         self._binding = binding
         self._feed.overdue()
-        self._resume()
+        if not self._doubted.is_set():  # Else what we just saw may be out of date.
+            self._resume()
 
     def _resume(self) -> None:
         if self._failure is not None or self._connection.lost is not None:
