@@ -21,6 +21,11 @@ _SIGNS_OF_OUTAGE = (APP_ERROR, APP_TIMEOUT, APP_CRASH)
 _WAIT = "app.failing"
 
 
+def _head_last(jobs: list[Job]) -> list[Job]:
+    """In an ordered run, what becomes of the head decides whether its followers' results stand."""
+    return jobs[::-1] if jobs[-1].follows else jobs
+
+
 class Replies:
     def __init__(self, flow: Flow, courier: Courier) -> None:
         self._flow = flow
@@ -37,7 +42,7 @@ class Replies:
         verdict = parcel.dialect.verdict(reply, parcel.jobs, self._wall)
         if verdict is None:
             self._app_is_well()
-            for job in parcel.jobs:
+            for job in _head_last(parcel.jobs):
                 flow.conclude(job, None, now)
             return
         parcel.dropped = parcel.slow = False
@@ -102,12 +107,11 @@ class Replies:
 
     def _failed_in_part(self, parcel: Parcel, failures: Mapping[str, Failure], now: float) -> None:
         """An app that lists every message as failed is as much out as one that answers 500."""
-        results = [(job, failures.get(job.id)) for job in parcel.jobs]
+        results = [(job, failures.get(job.id)) for job in _head_last(parcel.jobs)]
         well = any(failure is None or self._kind(failure) in _SIGNS_OF_HEALTH for _, failure in results)
         if well:
             self._app_is_well()
-        # Followers first, so that their head's retry finds their results and can discard them.
-        for job, failure in sorted(results, key=lambda result: not result[0].follows):
+        for job, failure in results:
             if failure is None:
                 self._flow.conclude(job, None, now)
             elif well:

@@ -119,7 +119,7 @@ class Runner:
 
     def _is_fatal(self, error: Exception) -> bool:
         runtime, name = self._runtime, self.flow.spec.name
-        if self._starting and isinstance(error, Misconfigured):
+        if (self._starting or runtime.until_idle) and isinstance(error, Misconfigured):
             runtime.log.write("error", "misconfigured", source=name, detail=error)
             runtime.end(Ending.MISCONFIGURED)
             return True
