@@ -50,6 +50,10 @@ class BadCredentials(Denied):
     """There are none, or AWS doesn't know them: no permission would help."""
 
 
+class Untrusted(Denied):
+    """The TLS handshake failed."""
+
+
 class Refusal(Exception):
     """An error answer. `code` is empty when it isn't in the service's own format, as a proxy's is not."""
 
@@ -77,7 +81,7 @@ class Refusal(Exception):
             return Unavailable(f"{place}: requests are being throttled ({self.code or self.status})")
         answer = f"HTTP {self.status} {self.code}: {self.text}" if self.code else f"HTTP {self.status}"
         if self.code == "RequestTimeTooSkewed":
-            return Denied(f"{place}: this machine's clock is too far off ({answer})")
+            return Unavailable(f"{place}: this machine's clock is too far off ({answer})")
         if self.status in (401, 403) or self.code.startswith("AccessDenied"):
             return Denied(f"{place}: access denied ({answer}); this needs {permission}")
         if not self.code:
@@ -90,7 +94,7 @@ def failure(place: str, error: Exception) -> Unavailable:
     if isinstance(error, exceptions.NoCredentialsError | exceptions.PartialCredentialsError):
         return BadCredentials(f"{place}: no AWS credentials in the environment, a profile or a role")
     if isinstance(error, exceptions.SSLError):
-        return Denied(f"{place}: TLS failed: {clean_text(str(error.kwargs['error']), 300)}")
+        return Untrusted(f"{place}: TLS failed: {clean_text(str(error.kwargs['error']), 300)}")
     if isinstance(error, TimeoutError | exceptions.ReadTimeoutError | exceptions.ConnectTimeoutError):
         return Unavailable(f"{place}: no answer in time")
     if isinstance(error, aiohttp.ClientPayloadError):
@@ -98,6 +102,17 @@ def failure(place: str, error: Exception) -> Unavailable:
     if isinstance(error, ResponseParserError):  # Its text quotes the body.
         return Unavailable(f"{place}: the answer is not in AWS's format; check `endpoint` and any proxy")
     return Unavailable(f"{place}: {clean_text(str(error), 300) or type(error).__name__}")
+
+
+def fix_for(error: Unavailable) -> str:
+    """What `doctor` advises for an outage that isn't particular to one service."""
+    if isinstance(error, BadCredentials):
+        return "give the sidecar valid AWS credentials: a service account's role, or keys in the environment"
+    if isinstance(error, Untrusted):
+        return "check `endpoint`, or name the authority's certificate in AWS_CA_BUNDLE"
+    if isinstance(error, Denied):
+        return "grant that to the sidecar's role, and check the resource's own policy and any KMS key"
+    return "check `endpoint` and `region`, and that the service can be reached from here"
 
 
 async def end_of_second(answer: Mapping[str, Any]) -> float:

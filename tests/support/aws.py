@@ -59,11 +59,11 @@ class _Server(Process):
         self.kill()
         return self.start()
 
-    def client_for(self, service):
+    def client_for(self, service, region=REGION):
         import boto3
         from botocore.config import Config
 
-        return boto3.Session(ACCESS_KEY, SECRET_KEY, region_name=REGION).client(
+        return boto3.Session(ACCESS_KEY, SECRET_KEY, region_name=region).client(
             service, endpoint_url=self.url, config=Config(proxies={}, max_pool_connections=32)
         )
 

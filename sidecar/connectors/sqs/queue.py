@@ -1,8 +1,10 @@
 """Calls to one queue through aiobotocore."""
 
+import asyncio
 import json
 import os
 import re
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -121,6 +123,7 @@ class Queue:
             ) from None
 
     async def receive(self, count: int, lease: int) -> list[Any]:
+        began = time.monotonic()
         answer = await self.call(
             "receive_message",
             MaxNumberOfMessages=count,
@@ -129,7 +132,10 @@ class Queue:
             MessageSystemAttributeNames=["All"],
             MessageAttributeNames=["All"],
         )
-        return list(answer.get("Messages", ()))
+        found = list(answer.get("Messages", ()))
+        if not found:  # A server that ignores the wait must not be polled in a tight loop.
+            await asyncio.sleep(began + POLL_SECONDS / 4 - time.monotonic())
+        return found
 
     async def batch(self, operation: str, entries: Sequence[Mapping[str, Any]]) -> list[Unavailable | None]:
         """Each entry's own error, or None where SQS confirmed it: a batch answers 200 even if all fail."""

@@ -1,0 +1,143 @@
+"""What `sidecar doctor` checks of a bucket. It writes nothing."""
+
+import math
+import time
+import uuid
+from collections.abc import Iterator
+
+from sidecar.connectors.aws import BadCredentials, Untrusted, fix_for
+from sidecar.connectors.s3.bucket import Bucket, NoSuchBucket
+from sidecar.connectors.s3.objects import Objects
+from sidecar.connectors.s3.settings import Rule, lifecycle_rules
+from sidecar.message import BLOB_MISSING
+from sidecar.policy.endpoints import S3Bucket
+from sidecar.policy.model import Policy, SinkSpec, StoreSpec
+from sidecar.ports import Denied, Examination, Failed, Finding, Unavailable
+
+_DAY = 86400
+
+
+async def examine_store(spec: StoreSpec, policy: Policy) -> Examination:
+    assert isinstance(spec.endpoint, S3Bucket)
+    bucket = Bucket(spec.endpoint, spec.timeout, tries=1)
+    objects = Objects(bucket)
+    try:
+        findings = [await _probe(objects, bucket)]
+    except Unavailable as error:
+        return Examination([_failure(error)])
+    else:
+        rules = await _rules(bucket, "blobs", findings)
+    finally:
+        await objects.close()
+    if rules is None:
+        return Examination(findings)
+    findings += _store_lifecycle(rules)
+    return Examination(findings, keeps_for=min(map(_lifetime, rules), default=math.inf))
+
+
+async def examine_sink(spec: SinkSpec, policy: Policy) -> Examination:
+    assert isinstance(spec.endpoint, S3Bucket)
+    bucket = Bucket(spec.endpoint, spec.timeout, tries=1)
+    try:
+        findings = [await _listing(bucket)]
+    except Unavailable as error:
+        return Examination([_failure(error)])
+    else:
+        rules = await _rules(bucket, "dead letters", findings)
+    finally:
+        await bucket.close()
+    for rule in rules or ():
+        findings += _expiry(rule, "dead letters")
+        findings += _archiving(rule, "dead letters", "`sidecar dlq` can't read them")
+    return Examination(findings)
+
+
+async def _probe(objects: Objects, bucket: Bucket) -> Finding:
+    """Asks for a key that can't exist, as a `fetch` would for an orphan."""
+    fix = "check that `endpoint` is S3 itself, and that no proxy answers in its place"
+    try:
+        await objects.check(f"{bucket.prefix}sidecar-doctor-{uuid.uuid4().hex}", None)
+    except Failed as failed:
+        if failed.reason == BLOB_MISSING:
+            return Finding("pass", f"{bucket.place} exists, and a missing key reads as missing")
+        return Finding("fail", f"a missing key reads as {failed.reason}: {failed.detail}", fix)
+    except Denied as error:
+        if not _about_permission(error):
+            raise
+        return Finding(
+            "fail",
+            f"a missing key reads as an outage, so orphans would wait: {error}",
+            f"allow s3:ListBucket on arn:aws:s3:::{bucket.name} "
+            f"and s3:GetObject on arn:aws:s3:::{bucket.name}/{bucket.prefix}*",
+        )
+    return Finding("fail", "a key that can't exist reads as found", fix)
+
+
+async def _listing(bucket: Bucket) -> Finding:
+    try:
+        page = await bucket.call("list_objects_v2", "s3:ListBucket", Prefix=bucket.prefix, MaxKeys=1)
+    except Denied as error:
+        if not _about_permission(error):
+            raise
+        fix = "allow s3:ListBucket and s3:GetObject, unless another role reads the dead letters"
+        return Finding("warn", f"`sidecar dlq` can't list this sink: {error}", fix)
+    if "IsTruncated" not in page:
+        raise Unavailable(f"{bucket.place}: the answer is no listing")
+    return Finding("pass", f"{bucket.place} exists and can be listed (s3:PutObject is not tried)")
+
+
+def _about_permission(error: Denied) -> bool:
+    return not isinstance(error, BadCredentials | Untrusted)
+
+
+def _failure(error: Unavailable) -> Finding:
+    missing = isinstance(error, NoSuchBucket)
+    return Finding(
+        "fail", str(error), "create the bucket, or correct `bucket`" if missing else fix_for(error)
+    )
+
+
+async def _rules(bucket: Bucket, what: str, findings: list[Finding]) -> list[Rule] | None:
+    try:
+        return await lifecycle_rules(bucket)
+    except Unavailable as error:
+        fix = "allow s3:GetLifecycleConfiguration, or look at the bucket's lifecycle rules yourself"
+        findings.append(Finding("warn", f"can't tell whether {what} expire: {error}", fix))
+        return None
+
+
+def _store_lifecycle(rules: list[Rule]) -> Iterator[Finding]:
+    for rule in rules:
+        yield from _expiry(rule, "blobs")
+        yield from _archiving(rule, "blobs", "they fail as blob_unreadable")
+
+
+def _expiry(rule: Rule, what: str) -> Iterator[Finding]:
+    deletes = f"lifecycle rule `{rule.name}` deletes {what}{rule.only}"
+    if rule.expires_on is not None:
+        yield Finding(
+            "warn", f"{deletes} from {rule.expires_on:%Y-%m-%d}, however new", "expire by age instead"
+        )
+    elif rule.expires_after_days is not None:
+        yield Finding("pass", f"{deletes} after {_days(rule.expires_after_days)}")
+
+
+def _archiving(rule: Rule, what: str, effect: str) -> Iterator[Finding]:
+    if rule.archives_after_days is not None:
+        yield Finding(
+            "warn",
+            f"lifecycle rule `{rule.name}` archives {what}{rule.only} "
+            f"after {_days(rule.archives_after_days)}, and until they are restored {effect}",
+            "archive only what is no longer needed, or use a class that reads at once, such as GLACIER_IR",
+        )
+
+
+def _lifetime(rule: Rule) -> float:
+    """The shortest that a blob written now lives under this rule."""
+    if rule.expires_on is not None:
+        return max(0.0, rule.expires_on.timestamp() - time.time())
+    return math.inf if rule.expires_after_days is None else rule.expires_after_days * _DAY
+
+
+def _days(count: int) -> str:
+    return f"{count} day{'s' * (count != 1)}"
