@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from sidecar.policy.load import load_policy
 from sidecar.reading.documents import read_document
 from tests.deploy.charts import APPLICATION, EXAMPLES, LIBRARY, example
 from tests.support.processes import ROOT
@@ -192,3 +193,15 @@ def test_keda_can_scale_to_zero_on_a_brokers_own_scaler(helm):
     keda = {"enabled": True, "minReplicas": 0, "triggers": triggers}
     spec = helm.render(sidecar={"keda": keda})["ScaledObject"]["spec"]
     assert (spec["minReplicaCount"], spec["triggers"]) == (0, triggers)
+
+
+@pytest.mark.parametrize(("admin", "address"), [({}, ("0.0.0.0", 9464)), ({"host": "::"}, ("::", 9464))])
+def test_the_admin_port_is_on_the_pods_address_whatever_the_policy_says(
+    helm, sidecar, monkeypatch, admin, address
+):
+    rendered = helm.render(sidecar={"admin": admin, "policy": {"admin": False}})
+    for file, text in rendered.files.items():
+        sidecar.write(file, text)
+    for variable in rendered.container("sidecar")["env"]:
+        monkeypatch.setenv(variable["name"], variable["value"])
+    assert load_policy(sidecar.folder / "policy.yaml").admin == address
