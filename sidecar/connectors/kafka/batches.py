@@ -1,0 +1,150 @@
+"""Record batches as they are on the wire: checked and filtered on arrival, decoded one record at a time."""
+
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from aiokafka import errors
+from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
+from aiokafka.record.default_records import (
+    DefaultRecordBatchBuilder,
+    _DefaultRecordBatchBuilderPy,
+    _DefaultRecordBatchPy,
+)
+from aiokafka.record.memory_records import MemoryRecords
+
+from sidecar.message import Headers
+
+_FRAME = struct.Struct(">qi")  # The first offset, and the length of what follows.
+_EXTENT = struct.Struct(">23xi30xi")  # The last offset's distance from the first, and the count of records.
+
+Batch = tuple[int, bytes]  # The offset after it, and its bytes: none where it holds nothing to deliver.
+
+
+class Record(NamedTuple):
+    """A record to write."""
+
+    key: bytes | None
+    value: bytes | None
+    headers: Headers
+
+
+class Corrupt(Exception):
+    """Offsets from `first` can't be read. `following` is where to go on; None forbids skipping."""
+
+    def __init__(self, cause: str, first: int, following: int | None) -> None:
+        super().__init__(cause)
+        self.first = first
+        self.following = following
+
+
+def split(data: bytes, aborted: Iterable[tuple[int, int]] | None, position: int) -> Iterator[Batch]:
+    """The whole batches of a fetch from `position`. Raises `Corrupt` after giving the good ones before it."""
+    aborts = sorted(aborted or (), key=lambda abort: -abort[1])
+    aborting: set[int] = set()
+    start, size = 0, len(data)
+    while size - start >= _FRAME.size:
+        first, length = _FRAME.unpack_from(data, start)
+        end = start + _FRAME.size + length
+        if end > size:
+            return  # A fetch ends wherever its size runs out.
+        if length <= 0:
+            raise Corrupt("a batch has an impossible length", position, None)
+        raw = data[start:end]
+        try:
+            batch = MemoryRecords(raw).next_batch()
+            if not batch.validate_crc():
+                raise errors.CorruptRecordException
+        except errors.CorruptRecordException:
+            raise Corrupt("a batch fails its checksum", position, _past(data, start, end, position)) from None
+        if batch.is_transactional:
+            while aborts and aborts[-1][1] <= first:
+                aborting.add(aborts.pop()[0])
+            if batch.is_control_batch and any(_is_abort(marker.key) for marker in batch):
+                aborting.discard(batch.producer_id)
+            if batch.producer_id in aborting:
+                raw = b""
+        if batch.next_offset > position:
+            position = batch.next_offset
+            yield position, b"" if batch.is_control_batch else raw
+        start = end
+
+
+def _is_abort(key: bytes) -> bool:
+    return bool(ControlRecord.parse(key) == ABORT_MARKER)
+
+
+def _past(data: bytes, start: int, end: int, position: int) -> int:
+    """Where a damaged batch ends. Its own header may lie, so the answer errs on the near side."""
+    following = 0
+    if len(data) - end >= _FRAME.size:
+        following = _FRAME.unpack_from(data, end)[0]
+    elif end - start >= _EXTENT.size:
+        distance, count = _EXTENT.unpack_from(data, start)
+        following = _FRAME.unpack_from(data, start)[0] + min(distance + 1, count)
+    return max(following, position + 1)
+
+
+def decode(batch: Batch, position: int) -> Iterator[Any]:
+    """aiokafka's records, from `position` on. Raises `Corrupt`."""
+    following, raw = batch
+    if not raw:
+        return
+    try:
+        try:
+            for record in MemoryRecords(raw).next_batch():
+                if record.offset >= position:
+                    position = record.offset + 1
+                    yield record
+        except UnicodeDecodeError:
+            for record in _with_any_header_names(raw):
+                if record.offset >= position:
+                    position = record.offset + 1
+                    yield record
+    except errors.UnsupportedCodecError as error:
+        raise Corrupt(f"a batch's compression isn't supported: {error}", position, None) from None
+    except MemoryError:
+        raise Corrupt("a batch doesn't fit in memory", position, None) from None
+    except Exception as error:  # Each codec has errors of its own.
+        raise Corrupt(f"a batch can't be decoded: {type(error).__name__}", position, following) from None
+
+
+def encode(records: Sequence[Record], timestamp: int) -> bytes:
+    """One uncompressed batch."""
+    try:
+        return _build(DefaultRecordBatchBuilder, records, timestamp)
+    except UnicodeEncodeError:
+        lenient = [Record(k, v, [(_AnyName(name), data) for name, data in h]) for k, v, h in records]
+        return _build(_DefaultRecordBatchBuilderPy, lenient, timestamp)
+
+
+def _build(builder_class: Any, records: Sequence[Record], timestamp: int) -> bytes:
+    builder = builder_class(2, 0, 0, -1, -1, -1, 2**31 - 1)  # Version 2, with no codec, producer id or cap.
+    for offset, (key, value, headers) in enumerate(records):
+        builder.append(offset, timestamp, key, value, list(headers))
+    return bytes(builder.build())
+
+
+# Kafka carries any bytes as a header's name, and aiokafka insists on UTF-8. Given these two types, its
+# pure-Python codec keeps other bytes as surrogate escapes.
+
+
+class _AnyName(str):
+    def encode(self, *_: Any, **__: Any) -> bytes:
+        return super().encode("utf-8", "surrogateescape")
+
+
+class _AnyBytes(bytearray):
+    def __getitem__(self, index: Any) -> Any:
+        item = super().__getitem__(index)
+        return _AnyBytes(item) if isinstance(index, slice) else item
+
+    def decode(self, *_: Any, **__: Any) -> str:
+        return super().decode("utf-8", "surrogateescape")
+
+
+def _with_any_header_names(raw: bytes) -> Any:
+    batch = _DefaultRecordBatchPy(raw)
+    batch._maybe_uncompress()
+    batch._buffer = _AnyBytes(batch._buffer)
+    return batch

@@ -1,0 +1,88 @@
+"""A dead letter as a Kafka record, and back."""
+
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from sidecar.connectors.kafka.batches import Record
+from sidecar.deadletter import envelope
+from sidecar.message import DeadLetter, Headers, Message
+
+_TEXT_FIELDS = (
+    "id",
+    "source",
+    "step",
+    "policy",
+    "reason",
+    "severity",
+    "detail",
+    "attempt_source",
+    "failed_at",
+)
+_JSON_FIELDS = ("version", "attempts", "replays", "origin", "blob", "part", "age_seconds")
+_HEADERS = {field: "sidecar-" + field.replace("_", "-") for field in (*_TEXT_FIELDS, *_JSON_FIELDS)}
+_SUBJECT, _TIMESTAMP = "sidecar-subject", "sidecar-timestamp"
+_OURS = frozenset({*_HEADERS.values(), _SUBJECT, _TIMESTAMP})
+_ARROYO = {"original_partition": "partition", "original_offset": "offset"}
+_ENVELOPE_HEADERS = (("content-type", b"application/json"),)
+
+
+def as_envelope(letter: DeadLetter) -> Record:
+    """Keyed by the write, so that compaction can only ever remove a repeat."""
+    return Record(envelope.write_id(letter).encode(), envelope.encode(letter), _ENVELOPE_HEADERS)
+
+
+def as_original(letter: DeadLetter) -> Record:
+    """The message's own key, value and headers, with the rest of the envelope in headers after them."""
+    message = letter.message
+    fields = envelope.to_mapping(replace(letter, message=Message("", None)))
+    headers = _own_headers(message.headers, letter)
+    headers += [(_HEADERS[name], fields[name].encode()) for name in _TEXT_FIELDS]
+    headers += [
+        (_HEADERS[name], msgspec.json.encode(fields[name])) for name in _JSON_FIELDS if name in fields
+    ]
+    headers.append((_SUBJECT, message.subject.encode("utf-8", "surrogateescape")))
+    if message.timestamp is not None:
+        headers.append((_TIMESTAMP, envelope.format_time(message.timestamp).encode()))
+    if _is_from_kafka(letter):
+        headers += [(name, str(letter.origin[field]).encode()) for name, field in _ARROYO.items()]
+    return Record(message.key, message.body, headers)
+
+
+def is_original(record: Record) -> bool:
+    return any(name == _HEADERS["version"] for name, _ in record.headers)
+
+
+def from_original(record: Record) -> DeadLetter:
+    """Raises `Unreadable`."""
+    found = {name: value for name, value in record.headers if value is not None}
+    fields: dict[str, Any] = {}
+    for field, name in _HEADERS.items():
+        if name in found:
+            try:
+                fields[field] = (
+                    msgspec.json.decode(found[name]) if field in _JSON_FIELDS else found[name].decode()
+                )
+            except (ValueError, msgspec.DecodeError, RecursionError):
+                raise envelope.Unreadable(f"the header `{name}` can't be read") from None
+    timestamp = found[_TIMESTAMP].decode(errors="replace") if _TIMESTAMP in found else None
+    letter = envelope.from_mapping({**fields, "message": {"timestamp": timestamp, "body": None}})
+    message = replace(
+        letter.message,
+        body=record.value,
+        subject=found.get(_SUBJECT, b"").decode("utf-8", "surrogateescape"),
+        key=record.key,
+        headers=_own_headers(record.headers, letter),
+    )
+    return replace(letter, message=message)
+
+
+def _is_from_kafka(letter: DeadLetter) -> bool:
+    return letter.origin.get("type") == "kafka" and all(field in letter.origin for field in _ARROYO.values())
+
+
+def _own_headers(headers: Headers, letter: DeadLetter) -> list[tuple[str, bytes | None]]:
+    """Without those that a pass through the sidecar adds."""
+    arroyo = _ARROYO if _is_from_kafka(letter) else ()
+    return [(name, value) for name, value in headers if name not in _OURS and name not in arroyo]

@@ -1,0 +1,109 @@
+"""A metadata request that never creates a topic, and that asks for topic ids where the broker has them.
+
+aiokafka stops at version 5 of the request. Ids came with version 10, in Kafka 2.8.
+"""
+
+from dataclasses import dataclass
+from io import BytesIO
+from typing import Any
+
+from aiokafka import errors
+from aiokafka.protocol.abstract import AbstractType
+from aiokafka.protocol.api import Request, RequestStruct, Response
+from aiokafka.protocol.metadata import MetadataRequest_v4, MetadataResponse_v4
+from aiokafka.protocol.types import Boolean, CompactArray, CompactString, Int16, Int32, Schema
+
+from sidecar.connectors.kafka.errors import outage
+from sidecar.ports import Unavailable
+
+_NO_ID = bytes(16)
+_TEXT = CompactString("utf-8")
+
+
+@dataclass(frozen=True)
+class Topic:
+    name: str
+    id: str  # Tells a topic from an earlier one of the same name. Empty where the broker has none.
+    error: int
+    leaders: dict[int, int]  # From partition to broker, or to -1.
+    operations: int  # A bit for each ACL operation that this client may do; negative when unknown.
+
+    def problem(self) -> Unavailable | None:
+        if self.error == errors.UnknownTopicOrPartitionError.errno:
+            return Unavailable(f"the Kafka topic `{self.name}` doesn't exist")
+        if self.error:
+            return outage(f"can't use the Kafka topic `{self.name}`", errors.for_code(self.error)())
+        return None
+
+
+class _Uuid(AbstractType[bytes]):  # type: ignore[misc]
+    @classmethod
+    def encode(cls, value: bytes) -> bytes:
+        return value
+
+    @classmethod
+    def decode(cls, data: BytesIO) -> bytes:
+        return data.read(16)
+
+
+def _rows(**fields: Any) -> Any:
+    return CompactArray(Schema(*fields.items(), tagged_fields=()))
+
+
+class _ResponseV10(Response):  # type: ignore[misc]
+    API_KEY, API_VERSION = 3, 10
+    _NODES = CompactArray(Int32)
+    _PARTITIONS = _rows(
+        error=Int16, number=Int32, leader=Int32, epoch=Int32, replicas=_NODES, in_sync=_NODES, offline=_NODES
+    )
+    _TOPICS = _rows(
+        error=Int16, name=_TEXT, id=_Uuid, internal=Boolean, partitions=_PARTITIONS, operations=Int32
+    )
+    SCHEMA = Schema(
+        ("throttle_time_ms", Int32),
+        ("brokers", _rows(node=Int32, host=_TEXT, port=Int32, rack=_TEXT)),
+        ("cluster_id", _TEXT),
+        ("controller_id", Int32),
+        ("topics", _TOPICS),
+        ("cluster_operations", Int32),
+        tagged_fields=(),
+    )
+
+
+class _RequestV10(RequestStruct):  # type: ignore[misc]
+    API_KEY, API_VERSION, RESPONSE_TYPE = 3, 10, _ResponseV10
+    SCHEMA = Schema(
+        ("topics", _rows(id=_Uuid, name=_TEXT)),
+        ("create_topics", Boolean),
+        ("with_cluster_operations", Boolean),
+        ("with_topic_operations", Boolean),
+        tagged_fields=(),
+    )
+
+
+class MetadataRequest(Request[MetadataRequest_v4 | _RequestV10]):  # type: ignore[misc]
+    API_KEY = 3
+
+    def __init__(self, topics: list[str], with_operations: bool) -> None:
+        self._topics = topics
+        self._with_operations = with_operations
+
+    def build(self, version: Any) -> Any:
+        if version is _RequestV10:
+            return version([(_NO_ID, name) for name in self._topics], False, False, self._with_operations)
+        return version(self._topics, False)
+
+
+def digest(response: Any) -> tuple[dict[str, Topic], Any]:
+    """The topics of an answer, and the answer in a version that aiokafka's cluster state reads."""
+    topics, rows = {}, []
+    for row in response.topics:
+        if isinstance(response, _ResponseV10):
+            error, name, uuid, internal, partitions, operations = row
+            partitions = [(*partition[:3], *partition[4:6]) for partition in partitions]
+        else:
+            (error, name, internal, partitions), uuid, operations = row, _NO_ID, -1
+        leaders = {number: leader for _, number, leader, *_ in partitions}
+        topics[name] = Topic(name, "" if uuid == _NO_ID else uuid.hex(), error, leaders, operations)
+        rows.append((error, name, internal, partitions))
+    return topics, MetadataResponse_v4(0, response.brokers, response.cluster_id, response.controller_id, rows)

@@ -1,0 +1,79 @@
+"""What the source does about damaged logs and failing requests, and what it tells the operator."""
+
+from collections.abc import Hashable
+
+from sidecar.connectors.kafka.batches import Corrupt
+from sidecar.connectors.kafka.partition import Partition
+from sidecar.ports import Intake, Unavailable
+
+CORRUPT_RETRY = 10.0  # Another leader may hold a sound copy, and retention removes the batch in the end.
+
+
+class Mishaps:
+    def __init__(self, intake: Intake, skip_corrupt: bool) -> None:
+        self._intake = intake
+        self._skip_corrupt = skip_corrupt
+        self._troubles: dict[Hashable, str] = {}
+        self._stuck: dict[Partition, int] = {}  # To the offset that can't be read.
+
+    def report(self, about: Hashable, detail: str | None) -> None:
+        """The engine hears of the oldest trouble until all have ended."""
+        if detail is not None:
+            self._troubles[about] = detail
+        elif self._troubles.pop(about, None) is None:
+            return
+        self._intake.trouble(next(iter(self._troubles.values()), None))
+
+    def forget(self, partition: Partition) -> None:
+        self._stuck.pop(partition, None)
+        self.report(partition, None)
+        self.report((partition, "corrupt"), None)
+
+    def fetch_failed(self, partition: Partition, error: Unavailable) -> None:
+        partition.failures += 1
+        if partition.failures > 2:  # Leaders move and connections expire all the time.
+            self.report(partition, str(error))
+
+    def fetched(self, partition: Partition) -> None:
+        partition.failures = 0
+        self.report(partition, None)
+
+    def review_stuck(self) -> None:
+        for partition, offset in list(self._stuck.items()):
+            if partition.offsets.next > offset:
+                del self._stuck[partition]
+                self.report((partition, "corrupt"), None)
+
+    def corrupt(self, partition: Partition, error: Corrupt) -> float:
+        """Returns how long to leave the partition alone."""
+        topic, number = partition.place
+        place = {"topic": topic, "partition": number, "offset": error.first, "detail": str(error)}
+        if self._skip_corrupt and error.following is not None:
+            self._intake.log("error", "corrupt_batch_skipped", **place, lost=error.following - error.first)
+            partition.pass_over(error.following)
+            return 0
+        if self._stuck.get(partition) != error.first:
+            self._stuck[partition] = error.first
+            self._intake.log("error", "corrupt_batch", **place)
+        advice = "" if error.following is None else "; `on_corrupt: skip` would pass over it"
+        self.report(
+            (partition, "corrupt"), f"{partition.label} stops at offset {error.first}: {error}{advice}"
+        )
+        return CORRUPT_RETRY
+
+    def out_of_range(self, partition: Partition, earliest: int) -> None:
+        """Go on from the earliest record. Raises `Unavailable` when that takes a new session."""
+        topic, number = partition.place
+        place = {"topic": topic, "partition": number, "offset": partition.position, "resumed_at": earliest}
+        if partition.position < earliest:
+            detail = "retention or a deletion removed messages before they were read"
+            self._intake.log(
+                "error", "offsets_lost", **place, lost=earliest - partition.position, detail=detail
+            )
+            partition.pass_over(earliest)
+            return
+        detail = "the log now ends before this offset, so it is read again from its beginning"
+        self._intake.log("error", "log_truncated", **place, detail=detail)
+        partition.restart(earliest)
+        if partition.taken:  # The engine may hold messages whose offsets now belong to others.
+            raise Unavailable(f"{partition.label}: {detail}")

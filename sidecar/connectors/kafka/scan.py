@@ -1,0 +1,58 @@
+"""Reads a stretch of one partition with no group, a fetch at a time."""
+
+from collections.abc import AsyncGenerator
+from functools import partial
+from typing import Any
+
+from aiokafka import TopicPartition, errors
+from aiokafka.protocol.fetch import FetchRequest
+
+from sidecar.connectors.kafka.batches import Corrupt, decode, split
+from sidecar.connectors.kafka.cluster import RECORDS, Cluster
+from sidecar.connectors.kafka.errors import outage
+from sidecar.connectors.kafka.lookups import EARLIEST, READ_COMMITTED, log_offsets, patiently
+from sidecar.ports import Unavailable
+
+
+async def scan(
+    cluster: Cluster, place: TopicPartition, start: int, end: int, fetch_bytes: int
+) -> AsyncGenerator[Any, None]:
+    """aiokafka's records, with a `Corrupt` in place of any that can't be read."""
+    position = start
+    while position < end:
+        position, data, aborted = await patiently(partial(_fetch, cluster, place, position, fetch_bytes))
+        before = position
+        try:
+            for batch in split(data, aborted, position):
+                for record in decode(batch, position):
+                    if record.offset >= end:
+                        return
+                    yield record
+                position = batch[0]
+            if data and position == before:
+                raise Corrupt("the broker sends only part of a batch", position, None)
+        except Corrupt as error:
+            if error.first >= end:
+                return
+            yield error
+            if error.following is None:
+                return
+            position = error.following
+
+
+async def _fetch(cluster: Cluster, place: TopicPartition, position: int, size: int) -> tuple[int, bytes, Any]:
+    """Where the answer starts, its bytes and its aborted transactions."""
+    topic, number = place
+    request = FetchRequest(0, 1, size, READ_COMMITTED, [(topic, [(number, position, size)])])
+    response = await cluster.ask(cluster.leader(topic, number), request, RECORDS, 3 * cluster.timeout)
+    [(_, [(_, code, *rest)])] = response.topics
+    if code == errors.OffsetOutOfRangeError.errno:
+        earliest = (await log_offsets(cluster, [place], EARLIEST))[place]
+        if earliest > position:  # Retention got there first.
+            return earliest, b"", None
+    if code:
+        cluster.force_metadata_update()
+        raise outage(f"can't read `{topic}`, partition {number}", errors.for_code(code)())
+    if not rest[-1]:
+        raise Unavailable(f"`{topic}`, partition {number}, has nothing at offset {position} yet")
+    return position, rest[-1], rest[-3] if response.API_VERSION >= 11 else rest[-2]

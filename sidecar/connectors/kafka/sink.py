@@ -1,0 +1,161 @@
+"""A Kafka topic as a sink. Writes that arrive while a request is out share the next one."""
+
+import asyncio
+import time
+import zlib
+from collections import defaultdict, deque
+from dataclasses import dataclass
+
+from aiokafka import errors
+from aiokafka.protocol.produce import ProduceRequest
+
+from sidecar.connectors.kafka.batches import Record, encode
+from sidecar.connectors.kafka.cluster import RECORDS, RETRY_DELAY, Cluster
+from sidecar.connectors.kafka.errors import outage
+from sidecar.connectors.kafka.formats import as_envelope, as_original
+from sidecar.message import DeadLetter
+from sidecar.policy.endpoints import KafkaSink
+from sidecar.policy.model import SinkSpec
+from sidecar.ports import Denied, Sink, Unavailable
+
+ALL_REPLICAS = -1
+REQUEST_BYTES = 512 << 10
+TRIES = 3  # Enough for a leader's move or an expired connection. A longer outage is for the next sink.
+
+
+@dataclass(slots=True)
+class _Write:
+    partition: int
+    record: Record
+    size: int
+    outcome: asyncio.Future[Exception | None]
+    alone: bool = False
+
+
+class TopicSink:
+    def __init__(self, endpoint: KafkaSink, timeout: float) -> None:
+        self._endpoint = endpoint
+        self._timeout = timeout
+        self._format = as_original if endpoint.format == "original" else as_envelope
+        self._cluster: Cluster | None = None
+        self._queues: dict[int, deque[_Write]] = {}  # By broker, while it has a sender.
+        self._senders: set[asyncio.Task[None]] = set()
+
+    async def write(self, letter: DeadLetter) -> None:
+        record = self._format(letter)
+        size = len(record.key or b"") + len(record.value or b"")
+        size += sum(len(name) + len(value or b"") for name, value in record.headers)
+        cluster = self._cluster = self._cluster or Cluster(self._endpoint, [self._endpoint.topic])
+        name = self._endpoint.topic
+        for tried in range(TRIES):
+            if tried:
+                await asyncio.sleep(RETRY_DELAY * (tried - 1))
+            if tried or name not in cluster.topics or cluster.topics[name].error:
+                await cluster.refresh()
+            partition, node = _choose(letter, cluster.topic(name).leaders)
+            write = _Write(partition, record, size, asyncio.get_running_loop().create_future())
+            self._enqueue(cluster, node, write)
+            if (error := await write.outcome) is None:
+                return
+            if not _may_pass(error):
+                break
+        assert error is not None
+        raise outage(f"can't write {size} bytes to the Kafka topic `{name}`", error)
+
+    async def close(self) -> None:
+        cluster, self._cluster = self._cluster, None
+        for sender in self._senders:
+            sender.cancel()
+        for queue in self._queues.values():
+            _finish(list(queue), Unavailable("the sink is closed"))
+        self._queues = {}
+        await asyncio.gather(*self._senders, return_exceptions=True)
+        if cluster:
+            await cluster.close()
+
+    def _enqueue(self, cluster: Cluster, node: int, write: _Write) -> None:
+        if node not in self._queues:
+            self._queues[node] = deque()
+            sender = asyncio.create_task(self._send_all(cluster, node, self._queues[node]))
+            self._senders.add(sender)
+            sender.add_done_callback(self._senders.discard)
+        self._queues[node].append(write)
+
+    async def _send_all(self, cluster: Cluster, node: int, queue: deque[_Write]) -> None:
+        while writes := _next_request(queue):
+            try:
+                await self._send(cluster, node, writes, queue)
+            except Exception as error:
+                _finish(writes, error)
+            except asyncio.CancelledError:
+                _finish(writes, Unavailable("the sink is closed"))
+                raise
+        del self._queues[node]
+
+    async def _send(self, cluster: Cluster, node: int, writes: list[_Write], queue: deque[_Write]) -> None:
+        batches = defaultdict(list)
+        for write in writes:
+            batches[write.partition].append(write)
+        # Retention goes by the record's timestamp: the message's own could get it deleted at once.
+        now = int(time.time() * 1000)
+        rows = [(number, encode([write.record for write in batch], now)) for number, batch in batches.items()]
+        request = ProduceRequest(
+            None, ALL_REPLICAS, int(self._timeout * 1000), [(self._endpoint.topic, rows)]
+        )
+        response = await cluster.ask(node, request, RECORDS, self._timeout)
+        for _, answers in response.topics:
+            for number, code, *_ in answers:
+                batch = batches.pop(number)
+                error = errors.for_code(code)() if code else None
+                if error and not error.retriable and len(batch) > 1:
+                    # A broker refuses a batch whole, so one large letter would take the others with it.
+                    for write in batch:
+                        write.alone = True
+                    queue.extendleft(reversed(batch))
+                else:
+                    _finish(batch, error)
+        for batch in batches.values():
+            _finish(batch, Unavailable("the broker's answer leaves it out"))
+
+
+def _choose(letter: DeadLetter, leaders: dict[int, int]) -> tuple[int, int]:
+    """A partition and its leader. Letters of one key, or else of one source partition, stay together."""
+    message = letter.message
+    together = message.key or str(message.partition or message.id).encode("utf-8", "surrogatepass")
+    first = zlib.crc32(together)
+    for step in range(len(leaders)):  # Being stored matters more than order.
+        partition = (first + step) % len(leaders)
+        if leaders.get(partition, -1) >= 0:
+            return partition, leaders[partition]
+    return 0, -1
+
+
+def _may_pass(error: Exception) -> bool:
+    if isinstance(error, errors.KafkaError):
+        return bool(error.retriable)
+    return isinstance(error, Unavailable) and not isinstance(error, Denied)
+
+
+def _next_request(queue: deque[_Write]) -> list[_Write]:
+    writes: list[_Write] = []
+    size = 0
+    while queue:
+        write = queue[0]
+        if not write.outcome.done():  # Else its caller has given up, and has it for the next sink.
+            size += write.size
+            if writes and (size > REQUEST_BYTES or write.alone or writes[0].alone):
+                break
+            writes.append(write)
+        queue.popleft()
+    return writes
+
+
+def _finish(writes: list[_Write], error: Exception | None) -> None:
+    for write in writes:
+        if not write.outcome.done():
+            write.outcome.set_result(error)
+
+
+def make_sink(spec: SinkSpec) -> Sink:
+    assert isinstance(spec.endpoint, KafkaSink)
+    return TopicSink(spec.endpoint, spec.timeout)
