@@ -86,14 +86,6 @@ class Connection(Client):
             raise NoResponders(f"nothing at {self.address} answers on {_shown(subject)}")
         return answer
 
-    async def round_trip(self) -> None:
-        """Return once the server has read all that was sent, and we all that it had sent, or it is lost."""
-        if self.lost is None:
-            pong: asyncio.Future[object] = asyncio.get_running_loop().create_future()
-            self._pongs.append(pong)
-            self.send(b"PING\r\n")
-            await pong
-
     async def hang_up(self) -> None:
         """Disconnect at once, without waiting on a server that may be frozen."""
         self._lose("the connection was closed")
@@ -141,9 +133,6 @@ class Connection(Client):
         for _, future in self._requests.values():
             if not future.done():
                 future.set_exception(Unavailable(self.lost))
-        for pong in self._pongs:
-            if not pong.done():
-                pong.set_result(False)
         self.on_lost()
 
     def _deny(self, action: str, subject: bytes) -> None:

@@ -37,7 +37,7 @@ class Feed:
         self._sid = b""
         self._pulls: Pulls | None = None
         self._trusted = False
-        self._unverified: list[Frame] = []
+        self._waiting: list[Frame] = []  # Deliveries that came while stopped or suspended.
         self._last_delivery = 0
         self._most_room = 0
         self._refill: asyncio.TimerHandle | None = None
@@ -51,7 +51,12 @@ class Feed:
         if self._connection is not None and self._pulls is not None:
             self._connection.unlisten(self._sid)
         self._pulls = None
-        self._take_unverified()
+
+    async def release(self) -> None:
+        """After `stop`: hand back what is held, and what came too late to be offered."""
+        late, self._waiting = self._waiting, []
+        self._hold(late)
+        await self.leases.release()
 
     def resume(self, connection: Connection, binding: Binding) -> None:
         if connection is not self._connection:
@@ -60,7 +65,7 @@ class Feed:
             self._last_delivery = 0
         self._binding = binding
         self._trusted = True
-        self._take_unverified()
+        self._offer_waiting()
         self.leases.attach(connection, binding.ack_wait)
         self.pull()
 
@@ -71,7 +76,7 @@ class Feed:
         """The stream is another one now: our reply subjects would settle messages that we never saw."""
         self.suspend()
         self.leases.detach()
-        self._unverified.clear()
+        self._waiting.clear()
 
     def overdue(self) -> bool:
         return self._pulls is not None and self._pulls.give_up_if_overdue(self._loop.time())
@@ -119,9 +124,8 @@ class Feed:
             self.refusals.clear()
             pulls.delivered(len(deliveries), sum([len(part) for frame in deliveries for part in frame]))
             self._check_continuity(deliveries)
-            self._unverified += deliveries
-            if self._trusted or self._intake is None:
-                self._take_unverified()
+            self._waiting += deliveries
+            self._offer_waiting()
         if len(deliveries) < len(frames):
             for subject, reply, block, _ in frames:
                 if not reply:
@@ -143,12 +147,11 @@ class Feed:
             self._doubt()
         self._last_delivery = int(_ack_tokens(deliveries[-1][1])[3])
 
-    def _take_unverified(self) -> None:
-        deliveries, self._unverified = self._unverified, []
-        if self._intake is None:
-            for frame in deliveries:
-                self.leases.hand_back(frame[1])
-        elif messages := self._hold(deliveries):
+    def _offer_waiting(self) -> None:
+        if self._intake is None or not self._trusted:
+            return
+        deliveries, self._waiting = self._waiting, []
+        if messages := self._hold(deliveries):
             try:
                 self._intake.offer(messages)
             except Exception as error:  # The engine's own bug must not pass for a broken connection.

@@ -78,9 +78,6 @@ class Leases:
                 frames.publish(reply, b'%b {"delay":%d}' % (_NAK, delay * SECOND) if delay > 0 else _NAK)
             )
 
-    def hand_back(self, reply: bytes) -> None:
-        self._say(frames.publish(reply, _NAK))
-
     def flush(self) -> None:
         if self._linger is not None:
             self._linger.cancel()
@@ -95,11 +92,9 @@ class Leases:
             self._connection.send(data)
 
     async def release(self) -> None:
-        """Send every ack, hand back the rest, and return once the consumer has seen it all."""
+        """Repeat unconfirmed acks, hand back all that is held, and wait for the consumer to see it."""
         if (connection := self._connection) is None:
             return
-        self.flush()
-        await connection.round_trip()  # Messages that were on their way come in, and are handed back.
         last_words = [(reply, _ACK) for reply, _ in self.unconfirmed.values()]
         last_words += [(reply, _NAK) for reply in self.held.values()]
         self.unconfirmed.clear()
@@ -107,7 +102,8 @@ class Leases:
         self._others += [frames.publish(*words) for words in last_words[:-1]]
         self.flush()
         # The consumer takes these in order, so its answer to the last covers them all.
-        await (connection.ask(*last_words[-1]) if last_words else connection.round_trip())
+        if last_words:
+            await connection.ask(*last_words[-1])
 
     def _say(self, data: bytes) -> None:
         self._others.append(data)

@@ -112,7 +112,11 @@ class JetStreamSource:
             with contextlib.suppress(TimeoutError, Unavailable):
                 async with asyncio.timeout(_CLOSE_TIMEOUT):
                     await asyncio.wait([watcher])
-                    await self._feed.leases.release()
+                    self._feed.leases.flush()
+                    # By its answer the consumer has dropped our pull, and all that it sent has come in.
+                    with contextlib.suppress(Unavailable):
+                        await self._consumer()
+                    await self._feed.release()
         finally:
             await self._connection.hang_up()
 
