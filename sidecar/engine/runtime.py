@@ -56,6 +56,8 @@ class Runtime:
         self.stores = Parts(connectors.store, self.spawn)
 
     def end(self, ending: Ending) -> None:
+        if not self.ended.is_set():
+            self.log.write("info", "stopping", shutdown_timeout=self.policy.shutdown_timeout)
         self.ending = self.ending or ending
         self.ended.set()
 
