@@ -1,1 +1,1 @@
-"""The source of schemas/policy.schema.json and docs/policy-reference.md: `python -m scripts.policy_schema`."""
+"""The source of the policy's schema and reference. `python -m scripts.policy_schema` writes both."""

@@ -27,7 +27,9 @@ _CODECS = one_or_more(choice("base64", "gzip", "zstd", "bzip2", "auto", "conflue
 
 def _step(name: str, description: str, fields: dict[str, Schema], required: str = "") -> Schema:
     shared = {
-        "when": field(EXPRESSION, "Run the step only where this holds. Without it, always.", "size > `0`"),
+        "when": field(
+            EXPRESSION, "Run the step only where this holds. Without it, always.", "body.type == 'order'"
+        ),
         "reason": field(TEXT, "The reason to fail with, instead of the step's own.", "ignored"),
     }
     return mapping(f"Step: {name}", description, {**fields, **shared}, required)
@@ -204,7 +206,7 @@ FAILURES = {
             ),
             "backoff": field(
                 DURATION,
-                "The first delay, which then doubles, with up to 20% jitter added. `10s` for the blob reasons.",
+                "The first delay, which doubles, with up to 20% jitter added. `10s` for the blob reasons.",
                 "30s",
                 default="1s",
             ),

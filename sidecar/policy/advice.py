@@ -6,7 +6,7 @@ from typing import Any
 
 from sidecar.message import TOO_LARGE
 from sidecar.payload.expressions import Expression
-from sidecar.policy.draft import Draft, listed, section, steps_of
+from sidecar.policy.draft import Draft, Fields, listed, section, steps_of
 from sidecar.policy.endpoints import KafkaSink, SinkEndpoint
 from sidecar.policy.model import MIB, AppSpec, Policy, SourceSpec
 from sidecar.policy.secrets import secrets_at
@@ -38,14 +38,13 @@ def advise_on_values(draft: Draft) -> None:
             if name == "skip" and options.get("fraction") == 0:
                 draft.warn((*place, "fraction"), "this step skips nothing", "`fraction` is the share skipped")
         deliver = section(source.get("deliver"))
-        if "pubsub_name" in deliver and deliver.get("protocol", "native") not in ("dapr", None):
-            if (*at, "deliver", "protocol") not in draft.stand_ins:
-                draft.warn((*at, "deliver", "pubsub_name"), "only Dapr uses this", "add `protocol: dapr`")
+        if "pubsub_name" in deliver and not _may_be(draft, (*at, "deliver"), deliver, "protocol", "dapr"):
+            draft.warn((*at, "deliver", "pubsub_name"), "only Dapr uses this", "add `protocol: dapr`")
     for role in ("sources", "sinks"):
         for at, fields in draft.entries(role):
-            if section(fields.get("auth")).get("mechanism") == "aws-msk-iam" and not fields.get("tls"):
-                if (*at, "tls") not in draft.stand_ins:
-                    draft.warn((*at, "auth", "mechanism"), "MSK takes IAM only over TLS", "add `tls: true`")
+            iam = section(fields.get("auth")).get("mechanism") == "aws-msk-iam"
+            if iam and fields.get("tls", False) is False and (*at, "tls") not in draft.stand_ins:
+                draft.warn((*at, "auth", "mechanism"), "MSK takes IAM only over TLS", "add `tls: true`")
 
 
 def advise_on_policy(draft: Draft, policy: Policy) -> None:
@@ -70,6 +69,10 @@ def _values(value: Any, at: At) -> Iterator[tuple[At, Any]]:
                 yield from _values(child, (*at, key))
     elif value is not None:
         yield at, value
+
+
+def _may_be(draft: Draft, at: At, fields: Fields, key: str, value: str) -> bool:
+    return fields.get(key, "") in (value, None) or (*at, key) in draft.stand_ins
 
 
 def _unused(draft: Draft, policy: Policy) -> None:
@@ -101,7 +104,7 @@ def _shutdown(draft: Draft, policy: Policy) -> None:
         draft.warn(("shutdown_timeout",), message, "raise it, or lower the app's timeout")
 
 
-def _backoffs(draft: Draft, at: At, rows: dict[str, Any], sources: list[SourceSpec]) -> None:
+def _backoffs(draft: Draft, at: At, rows: Fields, sources: list[SourceSpec]) -> None:
     for reason, row in rows.items():
         place = (*at, "failures", reason)
         if "backoff" not in row or any(guess[: len(place)] == place for guess in draft.stand_ins):
@@ -131,8 +134,8 @@ def _fit(draft: Draft, policy: Policy, source: SourceSpec) -> None:
             ]
             at = next(at for at in [*rows, own, ()] if _has(draft.root, (*at, "dead_letter")))
             message = (
-                "no sink here is sure to fit the source's largest message, as a broker takes about 1MiB and a "
-                "dead letter is larger than its message; one that fits nowhere stops the source"
+                "no sink here is sure to fit the largest message: a broker takes about 1MiB, a dead "
+                "letter is larger than its message, and one that fits nowhere stops the source"
             )
             draft.warn((*at, "dead_letter"), message, "end the list with a `file` or `s3` sink")
 

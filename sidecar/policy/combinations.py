@@ -3,7 +3,7 @@
 import os
 import sys
 
-from sidecar.policy.draft import Draft, Fields, section, steps_of
+from sidecar.policy.draft import Draft, Fields, listed, section, steps_of
 from sidecar.reading.documents import At
 
 _LONGEST_SOCKET_PATH = 107 if sys.platform == "linux" else 103
@@ -65,7 +65,7 @@ def _step(draft: Draft, at: At, name: str, options: Fields) -> None:
             draft.lacks(at, "a `skip` with no condition would set every message aside", hint)
     elif name == "skip" and options.keys() >= {"older_than", "ahead_by"}:
         message = "no message is both `older_than` and `ahead_by`, and all conditions of a `skip` must hold"
-        draft.error((*at, "ahead_by"), message, "write two `skip` steps", on_key=True)
+        draft.warn((*at, "ahead_by"), message, "write two `skip` steps", on_key=True)
 
 
 def _deliver(draft: Draft, at: At, source: Fields) -> None:
@@ -79,11 +79,14 @@ def _deliver(draft: Draft, at: At, source: Fields) -> None:
         hint = "remove `batch`, or use `protocol: native` or `dapr`"
         draft.error((*at, "deliver", "batch"), "`protocol: cloudevents` has no batches", hint, on_key=True)
     fetches = [options for _, name, options in steps_of(at, source) if name == "fetch"]
-    if deliver.get("body") == "fetched" and all(options.get("mode") == "reference" for options in fetches):
-        if fetches or draft.sound:  # Otherwise the step may be there, misspelt.
-            message = "`body: fetched` needs a `fetch` step that reads the blob"
-            hint = "remove `mode: reference`" if fetches else "add one"
-            draft.error((*at, "deliver", "body"), message, f"{hint}, or use `body: last`")
+    steps = listed(source.get("steps", []))
+    all_read = source.get("steps", []) is not None and all(
+        step and None not in step.values() for step in steps
+    )
+    if deliver.get("body") == "fetched" and all_read and all(f.get("mode") == "reference" for f in fetches):
+        message = "`body: fetched` needs a `fetch` step that reads the blob"
+        hint = "remove `mode: reference`" if fetches else "add one"
+        draft.error((*at, "deliver", "body"), message, f"{hint}, or use `body: last`")
 
 
 def _orderings(draft: Draft, at: At, source: Fields) -> tuple[str, ...]:

@@ -30,7 +30,7 @@ def written_rows(policy: Fields, source: Fields) -> dict[str, Fields]:
 def failure_table(policy: Fields, source: Fields) -> dict[str, FailureRule]:
     """Every reason's effective row. Each `like` must lead to a built-in reason."""
     rows = written_rows(policy, source)
-    sinks = _sinks(source.get("dead_letter", policy["dead_letter"]))
+    sinks = _sinks(source.get("dead_letter") or policy["dead_letter"])
     table = {
         reason: _laid_over(replace(rule, sinks=sinks), rows.get(reason, {}))
         for reason, rule in BUILT_IN.items()

@@ -14,7 +14,7 @@ from sidecar.policy.draft import Draft, steps_of
 from sidecar.policy.model import Policy
 from sidecar.policy.names import check_names
 from sidecar.policy.overlaps import check_overlaps
-from sidecar.policy.secrets import mask, scalars, secrets_at
+from sidecar.policy.secrets import is_reference, mask, scalars, secrets_at
 from sidecar.policy.synonyms import SYNONYMS
 from sidecar.policy.values import kinds, listen_address
 from sidecar.policy.variables import Variables
@@ -95,7 +95,12 @@ class Loading:
         return draft.problems
 
     def _expand(self, at: At, text: str) -> Expansion:
-        expansion = self._variables.expand(text)
+        try:
+            expansion = self._variables.expand(text)
+        except BadValue:
+            if not is_reference(text):  # It may be a password that happens to hold `${`.
+                self.secrets.update(secrets_at(at, text))
+            raise
         secrets = secrets_at(at, expansion.text or "")
         self.secrets.update(secret for secret in secrets if expansion.complete or "${" not in secret)
         return expansion
@@ -109,7 +114,7 @@ class Loading:
                 path_at = (*at, "schema") if draft.document.written(at) is None else at
                 key = options["schema"], bool(options.get("formats"))
                 if path_at in draft.stand_ins:
-                    message = "this schema is not checked, and its step is left out: a variable in its path is unset"
+                    message = "this step is left out unchecked: a variable in its path is unset"
                     draft.warn(path_at, message, "set it, or give it a default")
                 elif not os.path.isfile(key[0]):
                     self.wanted.append(key[0])

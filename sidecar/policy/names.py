@@ -1,6 +1,6 @@
 """Checks that every sink, store and reason that a policy names is one that it has.
 
-A name that stands in for an unset variable is replaced by a real one, so that the policy still hangs together.
+A name that stands in for an unset variable is replaced by a real one, so that the policy stays whole.
 """
 
 from collections.abc import Collection
@@ -60,7 +60,7 @@ def _destination(draft: Draft, at: At, fields: Fields) -> None:
         elif name in names[:index]:
             draft.error(place, f"`{name}` is in this list twice", "remove one")
     if draft.stand_ins & {at, *((*at, index) for index in range(len(names)))}:
-        fields["dead_letter"] = [name for name in names if name in sinks] or next(iter(sinks), DROP)
+        fields["dead_letter"] = [name for name in names if name in sinks] or [*sinks, DROP][:1]
 
 
 def _likes(draft: Draft, at: At, source: Fields) -> None:
@@ -84,7 +84,7 @@ def _likes(draft: Draft, at: At, source: Fields) -> None:
             hint = f"did you mean `{match}`?" if match else "add `like: invalid`, or another row to copy"
             draft.lacks(place, f"`{reason}` is not a built-in reason, and has no `like`", hint)
         elif (chain := _chain(reason, rows))[-1] == reason == min(chain):
-            message = f"`like` goes in a loop: {' → '.join(chain)}"
+            message = f"`like` goes in a loop: {' -> '.join(chain)}"
             draft.error((*place, "like"), message, "make one of them `like` a built-in reason")
 
 

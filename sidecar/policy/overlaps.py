@@ -19,9 +19,9 @@ def check_overlaps(draft: Draft) -> None:
     for at, sink in sinks:
         for (_, name), source in sources:
             if _feeds(sink, source):
-                key = _PLACES[sink["type"]]
+                place = _PLACES[sink["type"]]
                 message = f"sink `{at[1]}` feeds source `{name}`, so dead letters would come back as messages"
-                draft.error((*at, key), message, f"give the sink a `{key}` that no source reads")
+                draft.error((*at, place), message, f"give the sink a `{place}` that no source reads")
     for ((_, name), first), (at, second) in combinations(sources, 2):
         if key := _shared_progress(first, second):
             message = f"sources `{name}` and `{at[1]}` share their `{key}`, so each would miss messages"

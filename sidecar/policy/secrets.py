@@ -13,15 +13,19 @@ MASK = "***"
 
 _SECRET_KEYS = ("password", "token", "nkey")
 _SECRET_NAME = re.compile(
-    r"passw|pwd|\bpass\b|secret|token|credential|authorization|cookie|signature|seed|jwt"
+    r"passw|[-_]pwd|\bpass\b|secret|token|credential|authorization|cookie|signature|seed|jwt"
     r"|[-_]auth\b|\bauth[-_]|(api|access|private|[-_]|\bn)key\b",
     re.IGNORECASE,
 )
 _PUBLIC_IN_AUTH = ("mechanism", "username", "region", "credentials")
 _AUTH_SCHEME = re.compile(r"(?:Bearer|Basic|Token) +(\S+)", re.IGNORECASE)
-# Up to the last `@` before the next URL, because people leave `@`, `/` and `,` in passwords unescaped.
-_URL_CREDENTIALS = re.compile(r"(?<=://)(?:(?!://)\S){1,2048}(?=@)")
-_BARE_CREDENTIALS = re.compile(r"(?:^|,)\s*((?:(?!://)[^\s,])+)@")
+_URL_KEYS = {"servers", "url", "endpoint", "queue_url"}
+_URL_CREDENTIALS = re.compile(r"""(?<=://)[^\s/"']{1,2048}(?=@)""")
+# Up to the last `@` before the next URL, because people leave `/` and quotes in passwords unescaped.
+_LOOSE_CREDENTIALS = re.compile(r"(?<=://)(?:(?!://)\S){1,2048}(?=@)")
+_SERVER_CREDENTIALS = re.compile(r"(?:^|,|://)\s*((?:(?!://)[^\s,])+)@")
+_BARE_PASSWORD = re.compile(r"(?<=\w:)(?!//)[^\s,:]{1,2048}(?=@)")
+_REFERENCE = r"(?:(?:Bearer|Basic|Token) )?\$\{(?:\w+|file:[^}]*)\}"
 _SEED = re.compile(r"S[A-Z2-7]{57}")
 _ENTRY = re.compile(r"""(?<![\w${-])([\w-]{1,64})["']?\s*[:=]\s*""")
 _SHORTEST_INSIDE_WORDS = 4
@@ -35,20 +39,28 @@ def mask(text: str, secrets: Collection[str]) -> str:
 
 
 def mask_line(line: str, secrets: Collection[str]) -> str:
-    """For a line of a file that may not parse, so that `secrets` can't be known: hides what looks like one."""
+    """Also hides what only looks like a secret, because a file that doesn't parse has no known ones."""
     for entry in _ENTRY.finditer(line):
         name, rest = entry[1], line[entry.end() :]
         if rest and (looks_secret(name) or closest(name, _SECRET_KEYS[:2])):
-            if re.match(r"""["']?\$\{(\w+|file:[^}]*)\}["']?\s*([,}]|$)""", rest):
+            if re.match(rf"""["']?{_REFERENCE}["']?\s*([,}}]|$)""", rest):
                 continue
             line = line[: entry.end()] + MASK
             break
-    return _SEED.sub(MASK, mask(line, secrets))
+    line = mask(line, secrets)
+    for pattern in _LOOSE_CREDENTIALS, _BARE_PASSWORD, _SEED:
+        line = pattern.sub(MASK, line)
+    return line
 
 
 def looks_secret(name: str) -> bool:
     """Whether a key, header or variable with this name probably holds a secret."""
     return bool(_SECRET_NAME.search(name))
+
+
+def is_reference(text: str) -> bool:
+    """Whether a value only says where a secret is."""
+    return bool(re.fullmatch(_REFERENCE, text))
 
 
 def is_seed(text: str) -> bool:
@@ -60,11 +72,11 @@ def secrets_at(at: At, text: str) -> set[str]:
     """The secrets in one value of a policy, in each form in which they could be printed."""
     key = str(at[-1]) if at else ""
     parent = at[-2] if len(at) > 1 else None
-    found = set(_URL_CREDENTIALS.findall(text))
+    found = set((_LOOSE_CREDENTIALS if _URL_KEYS & set(at[-2:]) else _URL_CREDENTIALS).findall(text))
     if "servers" in at[2:]:
-        found.update(_BARE_CREDENTIALS.findall(text))
+        found.update(_SERVER_CREDENTIALS.findall(text))
     # Without a colon, the whole of it is a token.
-    found = {credentials.split(":", 1)[-1] for credentials in found}
+    found = {each if each.startswith("${") else each.split(":", 1)[-1] for each in found}
     found |= {unquote(secret) for secret in found}
     if key == "nkey":
         secret = is_seed(text)

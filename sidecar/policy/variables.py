@@ -1,4 +1,4 @@
-"""Expands `${VAR}`, `${VAR:-default}`, `${file:PATH}` and `$$` inside one value. What comes in is not expanded."""
+"""Expands `${VAR}`, `${VAR:-default}`, `${file:PATH}` and `$$` inside one value, once."""
 
 import re
 from collections.abc import Mapping
@@ -65,14 +65,14 @@ class Variables:
         if inside.startswith("file:"):
             return self._file(self._expand(inside.removeprefix("file:")))
         if not (match := _VARIABLE.fullmatch(inside)):
-            raise BadValue("has a `${…}` that is not a variable", _FORMS)
+            raise BadValue("has a `${...}` that is not a variable", _FORMS)
         name, default = match.groups()
         value = self._environment.get(name)
         if not value and default is not None:
             value = self._expand(default)
         if value is None:
             similar = closest(name, self._environment)
-            hint = f"set it, or give a default with `${{{name}:-…}}`"
+            hint = f"set it, or give a default with `${{{name}:-...}}`"
             hint += f" (`{similar}` is set)" if similar else ""
             return self._missing(name, BadValue(f"needs the variable {name}, which is not set", hint))
         if value and looks_secret(name) and not name.upper().endswith(("_FILE", "_PATH", "_DIR")):
@@ -81,7 +81,7 @@ class Variables:
 
     def _file(self, name: str) -> str:
         if not name or not name.isprintable():
-            raise BadValue("has a `${file:…}` with no usable path", _FORMS)
+            raise BadValue("has a `${file:...}` with no usable path", _FORMS)
         path = self._folder / name
         self.wanted.append(path)
         try:

@@ -1,9 +1,9 @@
 """Holds a document against a JSON Schema: reads its values as the schema expects, and names every mistake."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any
+from typing import Any, cast
 
 from jsonschema import ValidationError
 
@@ -16,8 +16,8 @@ from sidecar.reading.wording import Wording
 
 @dataclass(frozen=True)
 class Checked:
-    # Durations are seconds and sizes bytes. So that further checks can go on, an unknown key is gone and a wrong
-    # value is None.
+    # Durations are seconds and sizes bytes. So that further checks can go on, an unknown key is gone and a
+    # wrong value is None.
     value: Any
     problems: list[Problem]
     stand_ins: frozenset[At]  # Values that stand in for an unset variable.
@@ -33,13 +33,13 @@ def check_document(document: Document, shape: Shape, expand: Expand | None = Non
 
     errors = list(_causes(shape.validator.iter_errors(coercion.value)))
     for error in sorted(errors, key=lambda error: error.validator != "additionalProperties"):
-        at, value = tuple(error.absolute_path), error.instance
+        at, value = tuple(error.absolute_path), cast(Any, error.instance)
         if error.validator == "additionalProperties" and at in coercion.mappings:
             unknown[at] = [key for key in value if shape.field(coercion.mappings[at], key) is False]
             problems += [wording.unknown_key(at, key, value) for key in unknown[at]]
         elif error.validator == "required":
             meant = {wording.meant(at, key) for key in unknown.get(at, ())}
-            missing = [key for key in error.validator_value if key not in value and key not in meant]  # type: ignore[union-attr]
+            missing = [key for key in cast(list[str], error.validator_value) if key not in {*value, *meant}]
             problems += [wording.missing_key(at, key, value) for key in missing]
         elif "propertyNames" in error.absolute_schema_path:
             problems.append(wording.violation(at, error))
@@ -52,7 +52,7 @@ def check_document(document: Document, shape: Shape, expand: Expand | None = Non
 
 
 def _causes(errors: Iterable[ValidationError]) -> Iterator[ValidationError]:
-    """For a value that fits none of several forms, the errors of the form that it was clearly meant to have."""
+    """For a value that fits none of several forms, the errors of the form that it was meant to have."""
     for error in errors:
         yield from _causes(meant) if (meant := _meant_branch(error)) else [error]
 
@@ -73,7 +73,7 @@ def _is_another_form(error: ValidationError) -> bool:
     )
 
 
-def _pruned(value: Any, at: At, wrong: Iterable[At], unknown: dict[At, list[str]]) -> Any:
+def _pruned(value: Any, at: At, wrong: Container[At], unknown: dict[At, list[str]]) -> Any:
     if at in wrong:
         return None
     if isinstance(value, dict):

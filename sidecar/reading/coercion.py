@@ -1,4 +1,4 @@
-"""Reads each value as what its place expects, so that `"16"`, `yes`, `WARN` and `1e+06` mean what they say."""
+"""Reads each value as its place expects, so that `"16"`, `yes`, `WARN` and `1e+06` mean what they say."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Any
 from sidecar.reading.documents import At, Document
 from sidecar.reading.nodes import plain_scalar
 from sidecar.reading.shapes import Schema, Shape, of_type
+from sidecar.reading.syntax import ODD_SPACES
 from sidecar.reading.units import BadValue
 
 _BOOLEANS = {**dict.fromkeys(("true", "yes", "on"), True), **dict.fromkeys(("false", "no", "off"), False)}
@@ -92,6 +93,8 @@ class Coercion:
                 value = text = expansion.text or ""
         if len(text) > 1 and text[0] in "\u2018\u201c" and text[-1] in "\u2019\u201d":
             raise BadValue("is in typographic quotes, which YAML keeps as text", "use straight quotes")
+        if text != text.strip(ODD_SPACES):
+            raise BadValue("has a non-breaking or invisible space at one end", "remove it")
         return self._convert(value, text, choices)
 
     def _convert(self, value: Any, text: str, choices: list[Schema]) -> Any:

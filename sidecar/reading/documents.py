@@ -28,7 +28,7 @@ class Document:
         level: Literal["error", "warning"] = "error",
         on_key: bool = False,
     ) -> Problem:
-        """A problem placed at a value or its key. Where `at` leads nowhere, the last key that exists serves."""
+        """A problem at a value or its key. Where `at` leads nowhere, the last key that exists serves."""
         key, node, found = self._find(at)
         starts_below = key is not None and node.text is None and node.line != key.line
         place = key if key is not None and (on_key or starts_below or not found) else node

@@ -1,12 +1,13 @@
 """A JSON Schema, as the reader of a hand-written file uses it: to know what each place expects."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
-from jsonschema import Draft7Validator
-from jsonschema.validators import validator_for
+from jsonschema import Draft7Validator, ValidationError
+from jsonschema.protocols import Validator
+from jsonschema.validators import extend, validator_for
 from referencing import Registry
 
 from sidecar.reading.units import BadValue, parse_duration, parse_size
@@ -19,7 +20,7 @@ class Kind:
     """Reads the values of one named definition, such as `duration`, into what the program uses."""
 
     read: Callable[[str], Any]  # Raises `BadValue`.
-    # For text that holds an unset variable and doesn't read. Without it, the field's default or example serves.
+    # For text with an unset variable that doesn't read. Without it, the field's default or example serves.
     stand_in: Callable[[str], Any] | None = None
 
 
@@ -39,11 +40,18 @@ UNITS = {
 }
 
 
+def _pattern(_: Validator, pattern: str, value: Any, schema: Schema) -> Iterator[ValidationError]:
+    """Python's `$` also matches before a last line break, which would let one into a name."""
+    if isinstance(value, str) and not re.search(re.sub(r"(?<!\\)\$$", r"\\Z", pattern), value):
+        yield ValidationError("no match")
+
+
 class Shape:
     """`schema` may refer only to its own `definitions` or `$defs`.
 
-    A definition named in `kinds` or `UNITS` is read by that kind. One named `variable` is for outside checkers,
-    which see `${VAR}` unexpanded, so here it matches nothing. `synonyms` maps keys that other tools use to ours.
+    A definition named in `kinds` or `UNITS` is read by that kind. One named `variable` is for outside
+    checkers, which see `${VAR}` unexpanded, so here it matches nothing. `synonyms` maps keys that other tools
+    use to ours.
     """
 
     def __init__(
@@ -64,7 +72,8 @@ class Shape:
                 "not": {"type": ["object", "array", "null"]},
             }
         self.root: Schema = {**schema, section: self._definitions}
-        self.validator = validator_for(schema, Draft7Validator)(self.root, registry=Registry())
+        dialect = cast(Any, extend)(validator_for(schema, Draft7Validator), {"pattern": _pattern})
+        self.validator: Validator = dialect(self.root, registry=Registry())
 
     def choices(self, schema: Schema | bool) -> list[Schema]:
         """The forms that a value may take, each with one `type`, `enum` or `kind`, or none if it is free."""
@@ -95,12 +104,12 @@ class Shape:
 
     def field(self, schema: Schema, key: str) -> Schema | bool:
         """The schema of one key of a mapping; `False` if the key is unknown."""
-        found: Schema | bool = schema.get("additionalProperties", True)
-        for pattern, patterned in schema.get("patternProperties", {}).items():
-            if re.search(pattern, key):
-                found = patterned
-        found = schema.get("properties", {}).get(key, found)
-        return found
+        found: list[Schema | bool] = (
+            [schema["properties"][key]] if key in schema.get("properties", ()) else []
+        )
+        found += [each for form, each in schema.get("patternProperties", {}).items() if re.search(form, key)]
+        found.append(schema.get("additionalProperties", True))
+        return found[0]
 
 
 def of_type(choices: list[Schema], name: str) -> Schema | None:

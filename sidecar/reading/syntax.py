@@ -7,13 +7,16 @@ from pathlib import Path
 
 import yaml
 
+from sidecar.reading.nodes import MAX_DEPTH
 from sidecar.reading.problems import Problem, ProblemError
 from sidecar.reading.text import position
+
+ODD_SPACES = "\xa0\u2002\u2003\u2007\u2009\u200b\u202f\u2060\u3000\ufeff"
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _JSON_TOKEN = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[\[\]{}\n]|[^\s\[\]{},:"]+')
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
-_ODD_INDENT = re.compile("^[ -]*(?P<odd>[\xa0\u2000-\u200b\u202f\u3000\ufeff])", re.MULTILINE)
+_ODD_INDENT = re.compile(rf"^[ -]*+(?:[\w-]++:)?(?P<odd>[{ODD_SPACES}])", re.MULTILINE)
 _CONFLICT = re.compile(r"^<{7} ", re.MULTILINE)
 _QUOTE = "put the value in quotes"
 
@@ -82,8 +85,8 @@ def _stray_character(text: str, path: Path) -> Problem | None:
         message = f"the control character U+{ord(match[0]):04X} can't be in YAML"
         return Problem(path, *position(text, match.start()), message, "remove it")
     if match := _ODD_INDENT.search(text):
-        message = f"this line is indented with U+{ord(match['odd']):04X}, a non-breaking or invisible space"
-        return Problem(path, *position(text, match.start("odd")), message, "indent with ordinary spaces")
+        message = f"U+{ord(match['odd']):04X}, a non-breaking or invisible space, is no space to YAML"
+        return Problem(path, *position(text, match.start("odd")), message, "use ordinary spaces")
     if match := _CONFLICT.search(text):
         return Problem(path, *position(text, match.start()), "a merge conflict is unresolved", "resolve it")
     return None
@@ -100,10 +103,14 @@ def _yaml_problem(error: yaml.MarkedYAMLError, lines: list[str], path: Path) -> 
     line = lines[min(mark.line, len(lines) - 1)]
     opened = error.context_mark or mark
     char = line[mark.column : mark.column + 1]
+    if "nesting" in what:  # The scanner reads ahead, so its own limit can come before ours.
+        return at(mark, f"values are nested more than {MAX_DEPTH} deep", "flatten them")
     if char == "\t" or "\t" in line[: len(line) - len(line.lstrip())]:
         return at(mark, "YAML does not allow a tab here", "indent with spaces")
+    if line.lstrip().startswith("```"):
+        return at(mark, "a Markdown code fence was copied with the text", "remove it")
     if char == "{" and line[: mark.column].endswith("$"):
-        return at(mark, "`${…}` inside `{…}` or `[…]` is read as YAML", _QUOTE)
+        return at(mark, "`${...}` inside `{...}` or `[...]` is read as YAML", _QUOTE)
     if "quoted scalar" in context:
         if "escape" in what or "hexde" in what:
             return at(mark, "a backslash starts an escape inside double quotes", "use single quotes")
@@ -123,12 +130,19 @@ def _yaml_problem(error: yaml.MarkedYAMLError, lines: list[str], path: Path) -> 
         return at(opened, "YAML gives this value's first character a meaning of its own", _QUOTE)
     if line[: mark.column].strip(" -"):
         return at(mark, "unexpected text in the middle of a line", "put the whole value in quotes")
+    if re.match(r"\s*[\w-]+:\S", lines[_line_above(lines, mark.line)]):
+        return _misplaced_key(lines, mark.line, path)
     return at(mark, "this line's indentation fits nothing above it", "line it up with the entries beside it")
+
+
+def _line_above(lines: list[str], index: int) -> int:
+    """The last line before `index` that is neither blank nor a comment."""
+    return next((n for n in reversed(range(min(index, len(lines)))) if lines[n].split("#")[0].strip()), 0)
 
 
 def _misplaced_key(lines: list[str], index: int, path: Path) -> Problem:
     """The parser took the key at `index` for more of the value above, so either line may be at fault."""
-    above = next((n for n in range(index - 1, -1, -1) if lines[n].split("#")[0].strip()), index)
+    above = _line_above(lines, index)
     if re.search(r":(\s|$)", lines[above]):
         message, hint = "this line is indented under a key that has a value", "line it up with the key above"
     else:

@@ -50,14 +50,16 @@ class Wording:
         elif hint is None and mapping[key] is None:
             # Not quoted, as it may be the end of a password.
             message = f"unknown key with no value in {_label(at)}"
-            hint = "inside `{…}` a comma ends a value, so put a value that holds one in quotes"
+            hint = "inside `{...}` a comma ends a value, so put a value that holds one in quotes"
         hint = hint or f"use {either(self._mappings[at].get('properties', ()))}"
         return self._document.problem((*at, key), message, hint, on_key=True)
 
     def meant(self, at: At, key: str) -> str | None:
         known = self._mappings[at].get("properties", {})
         synonyms = self._shape.synonyms.get(key.lower().replace("-", "_").replace(".", "_"), ())
-        return next((name for name in synonyms if name in known), None) or closest(key, known)
+        if (near := closest(key, known)) and near[:3] == key[:3]:
+            return near
+        return next((name for name in synonyms if name in known), near)
 
     def missing_key(self, at: At, key: str, mapping: dict[str, Any]) -> Problem:
         known = self._mappings.get(at, {}).get("properties", {})
@@ -71,7 +73,8 @@ class Wording:
         return self._document.problem(at, f"{_label(at)} needs `{key}`", hint, on_key=True)
 
     def violation(self, at: At, error: ValidationError) -> Problem:
-        keyword, value, label = str(error.validator), error.instance, _label(at)
+        value: Any = error.instance
+        keyword, label = str(error.validator), _label(at)
         hint = self._example(at)
         if "propertyNames" in error.absolute_schema_path:
             rule = error.schema.get("description") if isinstance(error.schema, dict) else None
@@ -103,7 +106,7 @@ class Wording:
     def _place_for(self, at: At, key: str) -> str | None:
         """Where an unknown key belongs: under another name, a level down or up, or with another `type`."""
         meant = self.meant(at, key)
-        if meant and (key.lower() in self._shape.synonyms or closest(key, [meant]) and key[:3] == meant[:3]):
+        if meant and key[:3] == meant[:3]:  # A near miss beats the same key somewhere else.
             return f"did you mean `{meant}`?"
         homes = [
             name
@@ -126,7 +129,7 @@ class Wording:
         text = (self._document.written(at) or "").strip()
         if not text or len(text) > _LONGEST_SHOWN or not text.isprintable():
             return "this value"
-        return f"the value of `{text}`" if re.fullmatch(r"\$\{[^}]*\}", text) else f"`{text}`"
+        return f"the value of `{text}`" if re.fullmatch(r"\$\{(\w+(:-.*)?|file:.*)\}", text) else f"`{text}`"
 
     def _example(self, at: At) -> str | None:
         while at and "examples" not in self._fields.get(at, {}):
