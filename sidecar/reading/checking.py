@@ -46,6 +46,10 @@ def check_document(document: Document, shape: Shape, expand: Expand | None = Non
         elif at not in wrong and not (error.validator == "maxProperties" and at in unknown):
             wrong[at] = wording.violation(at, error)
 
+    for at, schema in coercion.mappings.items():
+        if shape.variants(schema):  # None of them applied, so the keys that they would check are unchecked.
+            unknown[at] = [key for key in _value_at(coercion.value, at) if key not in schema["properties"]]
+
     value = _pruned(coercion.value, (), wrong.keys(), unknown)
     problems = list(dict.fromkeys([*wrong.values(), *problems]))
     return Checked(value, problems, frozenset(coercion.stand_ins), frozenset(unknown))
@@ -71,6 +75,10 @@ def _is_another_form(error: ValidationError) -> bool:
     return error.validator in ("type", "enum", "const", "not") or bool(
         error.context and _meant_branch(error) is None
     )
+
+
+def _value_at(value: Any, at: At) -> Any:
+    return _value_at(value[at[0]], at[1:]) if at else value
 
 
 def _pruned(value: Any, at: At, wrong: Container[At], unknown: dict[At, list[str]]) -> Any:

@@ -24,6 +24,7 @@ _TYPES = {
     "array": "a list",
     "null": "null",
 }
+_COLLECTIONS: dict[object, str] = {dict: "a mapping", list: "a list"}
 _BOUNDS = {
     "minimum": "at least",
     "maximum": "at most",
@@ -93,7 +94,7 @@ class Wording:
             message, hint = f"`{second}` shares an entry with `{first}`", "start it with a `- ` of its own"
             return self._document.problem((*at, second), message, hint, on_key=True)
         elif keyword in ("type", "enum", "const", "not", "anyOf", "oneOf") and at in self._fields:
-            found = {dict: "a mapping", list: "a list"}.get(type(value)) or self._shown(at)
+            found = _COLLECTIONS.get(type(value)) or self._shown(at)
             choices = self._shape.choices(self._fields[at])
             message = f"{label} must be {join_or(list(dict.fromkeys(_phrases(choices))))}, not {found}"
             hint = _correction(value, choices) or hint

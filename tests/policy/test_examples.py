@@ -15,7 +15,11 @@ from sidecar.reading.documents import read_document
 from tests.support.policies import FULL
 
 ROOT = Path(__file__).parents[2]
-CONFIGS = {str(path.relative_to(ROOT)): path for path in sorted(ROOT.glob("configs/**/policy*.yaml"))}
+CONFIGS = {
+    str(path.relative_to(ROOT)): path
+    for path in sorted(ROOT.glob("configs/**/*.yaml"))
+    if (path.match("policy*") and not path.match("*.test.yaml")) or b"\nsources:" in path.read_bytes()
+}
 BLOCKS = {
     f"{page.relative_to(ROOT)}:{block.string.count(chr(10), 0, block.start()) + 1}": block[1]
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]

@@ -140,6 +140,11 @@ def test_mistakes_of_every_stage_are_reported_together_in_order(tmp_path):
     assert [error.line for error in errors_in(tmp_path, text)] == marked_lines(text)
 
 
+def test_the_fields_of_an_unknown_type_are_not_judged(tmp_path):
+    text = made(FULL, "misspelt type").replace("topics: [events]", "topics: [[events]]")
+    assert [error.line for error in errors_in(tmp_path, text)] == marked_lines(text)
+
+
 def test_the_column_is_that_of_the_value_or_key(tmp_path):
     text = FULL.replace("{after: 10, release_after: 1m, blame_after", "{after: 10, release_after: 60, blame")
     line = text.split("\n")[(errors := errors_in(tmp_path, text))[0].line - 1]
