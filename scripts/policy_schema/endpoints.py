@@ -93,7 +93,7 @@ SOURCES: Types = {
                 PERIOD, "How long the group waits for a silent member.", "45s", default="30s"
             ),
             "max_poll_interval": field(
-                PERIOD, "How long a member may go without polling before it leaves.", "10m", default="5m"
+                PERIOD, "How long a rebalance waits for a live member to rejoin.", "10m", default="5m"
             ),
             "rebalance_drain": field(
                 DURATION, "How long running messages get to finish when partitions move.", "10s", default="5s"
