@@ -6,7 +6,6 @@ from collections import Counter
 from pathlib import Path
 
 import click
-import uvloop
 
 from sidecar.cli.common import load_or_exit
 from sidecar.cli.options import Duration
@@ -20,7 +19,7 @@ _COLOURS = {"pass": "green", "warn": "yellow", "fail": "red"}
 
 @click.command("doctor")
 @click.argument("path", metavar="POLICY", type=click.Path(path_type=Path))
-@click.option("--timeout", type=Duration(), default="30s", show_default=True, help="For all checks together.")
+@click.option("--timeout", type=Duration(), default="30s", show_default=True, help="For each part's checks.")
 @click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True)
 def command(path: Path, timeout: float, form: str) -> None:
     """Check a policy against the live brokers, stores, sinks and app.
@@ -34,7 +33,7 @@ def command(path: Path, timeout: float, form: str) -> None:
         return visible(mask(text, policy.secrets))
 
     levels: Counter[str] = Counter()
-    for part, findings in uvloop.run(examine(policy, timeout)):
+    for part, findings in examine(policy, timeout):
         if form == "text":
             click.secho(part, bold=True)
         for finding in findings:

@@ -4,7 +4,7 @@ import hashlib
 import re
 from base64 import b64decode, b64encode
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Annotated, Any
 
 import msgspec
@@ -88,7 +88,7 @@ def parse_time(text: str) -> float:
     """Unix seconds from RFC 3339. Raises `ValueError`."""
     if not _RFC_3339.fullmatch(text):
         raise ValueError("not an RFC 3339 time, such as 2026-01-02T03:04:05Z")
-    return (datetime.fromisoformat(text.upper()) - _EPOCH.replace(tzinfo=UTC)).total_seconds()
+    return datetime.fromisoformat(text.upper()).timestamp()
 
 
 def write_id(letter: DeadLetter) -> str:

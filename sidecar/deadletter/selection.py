@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 from sidecar.message import DeadLetter
 
+# A record that another system wrote has that system's name for its source, and no policy.
+_OTHER_SYSTEMS = frozenset({"arroyo", "kafka-connect", "spring"})
+
 
 def is_foreign(letter: DeadLetter) -> bool:
-    """Written by another system, so it names no source of ours."""
-    return not letter.source
+    return not letter.policy and letter.source in _OTHER_SYSTEMS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,9 +24,15 @@ class Selection:
     until: float | None = None
     limit: int | None = None
 
+    def covers_source_of(self, letter: DeadLetter) -> bool:
+        """Another system's record belongs to whichever source is named, unless systems are."""
+        if not self.sources or letter.source in self.sources:
+            return True
+        return is_foreign(letter) and _OTHER_SYSTEMS.isdisjoint(self.sources)
+
     def matches(self, letter: DeadLetter) -> bool:
         return (
-            (not self.sources or letter.source in self.sources or is_foreign(letter))
+            self.covers_source_of(letter)
             and (not self.reasons or letter.reason in self.reasons)
             and (not self.ids or letter.id in self.ids or letter.message.id in self.ids)
             and (self.since is None or letter.failed_at >= self.since)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from sidecar.deadletter.console import Console
 from sidecar.deadletter.envelope import encode, format_time
 from sidecar.deadletter.scan import Found
+from sidecar.deadletter.selection import is_foreign
 from sidecar.message import DeadLetter, clean_text
 from sidecar.reading.units import format_duration
 
@@ -77,7 +78,7 @@ class Table(View):
         self._rows.append(
             (
                 format_time(letter.failed_at),
-                letter.source[:_WIDEST_COLUMN] or "-",
+                letter.source[:_WIDEST_COLUMN],
                 letter.id,
                 letter.reason[:_WIDEST_COLUMN],
                 str(letter.attempts),
@@ -157,7 +158,7 @@ def _facts(found: Found) -> Iterator[tuple[str, object]]:
     letter, message = found.letter, found.letter.message
     yield "id", letter.id
     yield "stored in", f"{found.sink}, {found.record.place}"
-    yield "source", letter.source or "none: another system wrote this record"
+    yield "source", letter.source + " (another system wrote this record)" * is_foreign(letter)
     yield "reason", f"{letter.reason} ({letter.severity})"
     yield "detail", letter.detail
     yield "step", letter.step

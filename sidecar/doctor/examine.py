@@ -1,9 +1,13 @@
-"""Examines every part that a policy names, all at once and under one deadline."""
+"""Examines every part that a policy names, all at once and each under a deadline."""
 
 import asyncio
 import os
 from collections.abc import Awaitable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from typing import NamedTuple
+
+import uvloop
 
 from sidecar.app.connections import HttpApp
 from sidecar.connectors import registry
@@ -20,7 +24,7 @@ class Section(NamedTuple):
     findings: Sequence[Finding]
 
 
-async def examine(policy: Policy, timeout: float) -> list[Section]:
+def examine(policy: Policy, timeout: float) -> list[Section]:
     specs: dict[str, SourceSpec | StoreSpec | SinkSpec] = {
         **{f"source {name}": spec for name, spec in policy.sources.items()},
         **{f"store {name}": spec for name, spec in policy.stores.items()},
@@ -28,8 +32,13 @@ async def examine(policy: Policy, timeout: float) -> list[Section]:
     }
     checks = {"app": _examine_app(policy.app)}
     checks |= {part: registry.examine(spec, policy) for part, spec in specs.items()}
-    results = await asyncio.gather(*(_guarded(check, timeout) for check in checks.values()))
-    found = dict(zip(checks, results, strict=True))
+    # Loading a client can block for seconds on a starved pod, and on a shared loop the other parts' short
+    # timeouts would then fail healthy servers. So imports come first, and each part gets a loop of its own.
+    for spec in specs.values():
+        import_module(f"sidecar.connectors.{spec.endpoint.type}.doctor")
+    with ThreadPoolExecutor(len(checks)) as threads:
+        results = threads.map(uvloop.run, [_guarded(check, timeout) for check in checks.values()])
+        found = dict(zip(checks, results, strict=True))
     return [*(Section(part, result.findings) for part, result in found.items()), *_orphans(policy, found)]
 
 

@@ -3,6 +3,7 @@
 import asyncio
 
 from sidecar.connectors import registry
+from sidecar.deadletter.envelope import encode
 from sidecar.message import DeadLetter, Message
 from sidecar.policy.model import SinkSpec
 
@@ -40,3 +41,8 @@ def store_letters(rig, letters):
             await sink.close()
 
     asyncio.run(write())
+
+
+def store_in_file(path, letters):
+    with path.open("ab") as file:
+        file.writelines(encode(one) + b"\n" for one in letters)

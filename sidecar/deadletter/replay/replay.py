@@ -40,7 +40,7 @@ class Replay:
         self._tally = Tally(policy, settings)
         self._chosen: Counter[str] = Counter()  # By source.
         self._holders: defaultdict[str, dict[str, bool]] = defaultdict(dict)  # Its sinks, and which remove.
-        self._strays: Counter[str | None] = Counter()  # Matching records with no source to go through.
+        self._strays: Counter[str] = Counter()  # Matching records with no source to go through, by why.
         self._sending: Sending | None = None
         self._stopped = False
         named = [name for name in policy.sources if not selection.sources or name in selection.sources]
@@ -77,10 +77,11 @@ class Replay:
         return True
 
     def _source_of(self, letter: DeadLetter) -> str | None:
+        """The source whose steps it would go through. None for a letter that this replay must not touch."""
+        if not self._selection.covers_source_of(letter):
+            return letter.source if letter.source == self._settings.into else None
         if is_foreign(letter):
             return self._foreign_source
-        if self._selection.sources and letter.source not in self._selection.sources:
-            return letter.source if letter.source == self._settings.into else None
         return letter.source if letter.source in self._policy.sources else self._settings.into
 
     async def _choose(self) -> None:
@@ -93,8 +94,7 @@ class Replay:
                 matches = selection.matches(letter)
                 if (source := self._source_of(letter)) is None:
                     if matches:
-                        named = letter.source in self._strays or len(self._strays) < _MOST_STRAYS_NAMED
-                        self._strays[letter.source if named else None] += 1
+                        self._note_stray(letter)
                     continue
                 self._ledger.note(source, letter)
                 self._holders[source][sink] = reader.removes
@@ -102,8 +102,17 @@ class Replay:
                     self._chosen[source] += 1
                     tally.chosen += 1
         self._scanner.report()
-        for name, count in self._strays.items():
-            self._console.note(f"error: can't replay {counted(count, 'record')} {_why_stray(name)}")
+        for why, count in self._strays.items():
+            self._console.note(f"error: can't replay {counted(count, 'record')} {why}")
+
+    def _note_stray(self, letter: DeadLetter) -> None:
+        if is_foreign(letter):
+            why = f"that {letter.source} wrote, without knowing whose steps apply; add --source NAME"
+        else:
+            why = f"of source `{letter.source}`, which the policy doesn't have; add --into, or --source"
+        if why not in self._strays and len(self._strays) >= _MOST_STRAYS_NAMED:
+            why = "of yet more sources that the policy doesn't have"
+        self._strays[why] += 1
 
     async def _send(self, source: str) -> None:
         self._sending = Sending(
@@ -155,11 +164,3 @@ class Replay:
             self._console.note(f"warning: records of accepted letters may remain in `{sink.name}`")
         else:
             self._tally.removed += removed
-
-
-def _why_stray(source: str | None) -> str:
-    if source is None:
-        return "of yet more sources that the policy doesn't have"
-    if not source:
-        return "from another system without knowing which source's steps apply; add --source NAME"
-    return f"of source `{source}`, which the policy doesn't have; add --into NAME, or filter with --source"
