@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import json
+import logging
 import os
 import time
 from collections.abc import Mapping
@@ -22,8 +23,11 @@ from sidecar.message import clean_text
 from sidecar.policy.endpoints import Aws
 from sidecar.ports import Denied, Unavailable
 
+# It would print tracebacks among our JSON lines. Whatever matters also raises.
+logging.getLogger("aiobotocore").addHandler(logging.NullHandler())
+
 CONNECT_TIMEOUT = 4.0
-MAX_CONNECTIONS = 64
+MAX_CONNECTIONS = 256  # Opened only as needed: the engine bounds how many calls run at once.
 _RENEW_AT_MOST_EVERY = 5.0
 
 _BAD_CREDENTIALS = frozenset(
