@@ -126,6 +126,7 @@ class KafkaServer:
                 answers = self.admin.list_offsets(wanted, request_timeout=10)
                 found = {each.partition: answer.result().offset for each, answer in answers.items()}
             except KafkaException:
+                self.admin.list_topics(topic, timeout=60)  # What it remembers may be out of date.
                 return None
             return min(found.values()) >= 0 and [found[number] for number in range(partitions)]
 

@@ -12,12 +12,12 @@ from operator import attrgetter
 from typing import Any
 
 from aiokafka import errors
-from aiokafka.protocol.fetch import FetchRequest
 
 from sidecar.connectors.kafka.batches import Corrupt
 from sidecar.connectors.kafka.cluster import MORE_RECORDS, RECORDS, RETRY_DELAY, Cluster
 from sidecar.connectors.kafka.errors import outage
-from sidecar.connectors.kafka.lookups import EARLIEST, READ_COMMITTED, log_offsets
+from sidecar.connectors.kafka.fetch import fetch
+from sidecar.connectors.kafka.lookups import EARLIEST, log_offsets
 from sidecar.connectors.kafka.mishaps import Mishaps
 from sidecar.connectors.kafka.partition import Partition
 from sidecar.ports import Unavailable
@@ -112,40 +112,32 @@ class Fetcher:
         # Only the first partition with records may get a batch larger than its share, so they take turns.
         partitions.sort(key=attrgetter("served"))
         asked = {partition.place: (partition, partition.position) for partition in partitions}
-        rows: list[tuple[str, list[tuple[int, int, int]]]] = []
-        for (topic, number), (_, position) in asked.items():
-            if not rows or rows[-1][0] != topic:
-                rows.append((topic, []))
-            rows[-1][1].append((number, position, self._share))
-        request = FetchRequest(int(wait * 1000), 1, RESPONSE_BYTES, READ_COMMITTED, rows)
+        wanted = [(each.place.topic, each.place.partition, each.position) for each in partitions]
         try:
-            response = await self._cluster.ask(node, request, line, 3 * self._cluster.timeout)
+            answers = await fetch(self._cluster, node, line, wanted, wait, self._share, RESPONSE_BYTES)
         except Unavailable as error:
             for partition in partitions:
                 self._failed(partition, error)
             return
         filled, strayed = [], []
         first = True
-        for topic, answers in response.topics:
-            for number, code, _, end, *rest in answers:
-                partition, position = asked[topic, number]
-                # What lies between the stable offset and the records differs by version.
-                data, aborted = rest[-1], rest[-3] if response.API_VERSION >= 11 else rest[-2]
-                if partition.position != position or partition not in self._homes:
-                    pass
-                elif code == errors.OffsetOutOfRangeError.errno:
-                    strayed.append((partition, position))
-                elif code:
-                    self._cluster.force_metadata_update()
-                    self._failed(partition, outage(f"can't read {partition.label}", errors.for_code(code)()))
-                else:
-                    partition.end = end
-                    if data:
-                        self._receive(partition, data, aborted, must_be_whole=first)
-                        filled.append(partition)
-                    if partition.failures:
-                        self._mishaps.fetched(partition)
-                first = first and not data
+        for topic, number, code, end, aborted, data in answers:
+            partition, position = asked[topic, number]
+            if partition.position != position or partition not in self._homes:
+                pass  # The other poll answered sooner, or the partition has gone to another member.
+            elif code == errors.OffsetOutOfRangeError.errno:
+                strayed.append((partition, position))
+            elif code:
+                self._cluster.force_metadata_update()
+                self._failed(partition, outage(f"can't read {partition.label}", errors.for_code(code)()))
+            else:
+                partition.end = end
+                if data:
+                    self._receive(partition, data, aborted, must_be_whole=first)
+                    filled.append(partition)
+                if partition.failures:
+                    self._mishaps.fetched(partition)
+            first = first and not data
         if filled:
             self._arrived(filled)
         for partition, position in strayed:

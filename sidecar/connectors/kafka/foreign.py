@@ -57,7 +57,7 @@ def from_foreign(message: Message) -> DeadLetter | None:
     """`message` is the dead-letter record itself, whose id serves: the original's can't be worked out."""
     found = {name: value for name, value in message.headers if value is not None}
     for dialect in _DIALECTS:
-        if dialect.offset in found or dialect.topic in found.keys() - {""}:
+        if dialect.offset in found:
             return _letter(dialect, found, message)
     return None
 

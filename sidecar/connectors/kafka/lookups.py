@@ -6,11 +6,18 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from aiokafka import TopicPartition, errors
-from aiokafka.protocol.admin import DescribeConfigsRequest
+from aiokafka.protocol.admin import (
+    DescribeConfigsRequest,
+    DescribeGroupsRequest_v0,
+    DescribeGroupsRequest_v3,
+    DescribeGroupsResponse_v3,
+)
+from aiokafka.protocol.api import Request
 from aiokafka.protocol.commit import OffsetFetchRequest
 from aiokafka.protocol.offset import OffsetRequest
 
 from sidecar.connectors.kafka.cluster import RETRY_DELAY, Cluster
+from sidecar.connectors.kafka.connection import CLIENT_ID
 from sidecar.connectors.kafka.errors import outage
 from sidecar.ports import Denied, Unavailable
 
@@ -69,7 +76,7 @@ async def log_offsets(
     return found
 
 
-async def ask_coordinator(cluster: Cluster, group: str, request: Any) -> Any:
+async def _ask_coordinator(cluster: Cluster, group: str, request: Any) -> Any:
     try:
         node = await cluster.coordinator_lookup(0, group)
     except errors.KafkaError as error:
@@ -81,7 +88,7 @@ async def commits(
     cluster: Cluster, group: str, partitions: Collection[TopicPartition]
 ) -> dict[TopicPartition, Commit]:
     """Only partitions that have one. It doesn't join the group."""
-    response = await ask_coordinator(cluster, group, OffsetFetchRequest(group, by_topic(partitions)))
+    response = await _ask_coordinator(cluster, group, OffsetFetchRequest(group, by_topic(partitions)))
     rows = [(topic, *answer) for topic, answers in response.topics for answer in answers]
     for code in (getattr(response, "error_code", 0), *(row[-1] for row in rows)):
         if code:
@@ -101,3 +108,32 @@ async def settings(cluster: Cluster, kind: int, name: str, *keys: str) -> Mappin
     if code:
         raise outage(f"can't read the settings of `{name}`", errors.for_code(code)())
     return {key: value for key, value, *_ in entries if value is not None}
+
+
+class GroupState(NamedTuple):
+    strangers: int  # Members that are not sidecars.
+    operations: int  # As for a topic.
+
+
+class _DescribeGroupsV3(DescribeGroupsRequest_v3):  # type: ignore[misc]
+    RESPONSE_TYPE = DescribeGroupsResponse_v3  # aiokafka reads it as version 2, without the operations.
+
+
+class _DescribeGroup(Request[DescribeGroupsRequest_v0 | _DescribeGroupsV3]):  # type: ignore[misc]
+    API_KEY = 15
+
+    def __init__(self, group: str) -> None:
+        self._group = group
+
+    def build(self, version: Any) -> Any:
+        return version([self._group], True) if version is _DescribeGroupsV3 else version([self._group])
+
+
+async def describe_group(cluster: Cluster, group: str) -> GroupState:
+    response = await _ask_coordinator(cluster, group, _DescribeGroup(group))
+    [(code, _, _, _, _, members, *operations)] = response.groups
+    if code:
+        raise outage(f"can't describe the Kafka group `{group}`", errors.for_code(code)())
+    return GroupState(
+        sum(client != CLIENT_ID for _, client, *_ in members), operations[0] if operations else -1
+    )

@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any
 
 from aiokafka import TopicPartition, errors
-from aiokafka.protocol.fetch import FetchRequest
 
 from sidecar.connectors.kafka.batches import Corrupt, decode, split
 from sidecar.connectors.kafka.cluster import RECORDS, Cluster
 from sidecar.connectors.kafka.errors import outage
-from sidecar.connectors.kafka.lookups import EARLIEST, READ_COMMITTED, log_offsets, patiently
+from sidecar.connectors.kafka.fetch import fetch
+from sidecar.connectors.kafka.lookups import EARLIEST, log_offsets, patiently
 from sidecar.ports import Unavailable
 
 
@@ -43,9 +43,8 @@ async def scan(
 async def _fetch(cluster: Cluster, place: TopicPartition, position: int, size: int) -> tuple[int, bytes, Any]:
     """Where the answer starts, its bytes and its aborted transactions."""
     topic, number = place
-    request = FetchRequest(0, 1, size, READ_COMMITTED, [(topic, [(number, position, size)])])
-    response = await cluster.ask(cluster.leader(topic, number), request, RECORDS, 3 * cluster.timeout)
-    [(_, [(_, code, *rest)])] = response.topics
+    node, wanted = cluster.leader(topic, number), [(topic, number, position)]
+    [(_, _, code, _, aborted, data)] = await fetch(cluster, node, RECORDS, wanted, 0, size, size)
     if code == errors.OffsetOutOfRangeError.errno:
         earliest = (await log_offsets(cluster, [place], EARLIEST))[place]
         if earliest > position:  # Retention got there first.
@@ -53,6 +52,6 @@ async def _fetch(cluster: Cluster, place: TopicPartition, position: int, size: i
     if code:
         cluster.force_metadata_update()
         raise outage(f"can't read `{topic}`, partition {number}", errors.for_code(code)())
-    if not rest[-1]:
+    if not data:
         raise Unavailable(f"`{topic}`, partition {number}, has nothing at offset {position} yet")
-    return position, rest[-1], rest[-3] if response.API_VERSION >= 11 else rest[-2]
+    return position, data, aborted

@@ -1,0 +1,134 @@
+"""What `sidecar doctor` checks on Kafka. It only asks: it joins no group, and creates and writes nothing."""
+
+import contextlib
+import math
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+
+from aiokafka import TopicPartition
+
+from sidecar.connectors.kafka import checks
+from sidecar.connectors.kafka.batches import Corrupt
+from sidecar.connectors.kafka.cluster import Cluster
+from sidecar.connectors.kafka.lookups import BROKER, TOPIC, describe_group, partitions_of, patiently, settings
+from sidecar.connectors.kafka.positions import Standing, standings
+from sidecar.connectors.kafka.scan import scan
+from sidecar.policy.endpoints import Kafka, KafkaSink, KafkaSource
+from sidecar.policy.model import Policy, SinkSpec, SourceSpec
+from sidecar.ports import Denied, Examination, Finding, Unavailable
+
+_TOPIC_SETTINGS = ("cleanup.policy", "retention.ms", "retention.bytes", "max.message.bytes")
+_PEEK_BYTES = 4096
+
+
+async def examine_source(spec: SourceSpec, policy: Policy) -> Examination:
+    endpoint = spec.endpoint
+    assert isinstance(endpoint, KafkaSource)
+
+    async def look(cluster: Cluster) -> Examination:
+        findings = [checks.topic(cluster.topics[name], "Read") for name in endpoint.topics]
+        if any(finding.level == "fail" for finding in findings):
+            return Examination(findings)
+        configs = [await _topic_settings(cluster, name, findings) for name in endpoint.topics]
+        keeps_for = max(map(_keeps_for, configs)) if all(configs) else None
+        findings += checks.session_timeout(endpoint, await _broker_settings(cluster))
+        try:
+            group = await patiently(lambda: describe_group(cluster, endpoint.group))
+            places, latest = partitions_of(cluster, endpoint.topics), endpoint.start == "latest"
+            found = await patiently(lambda: standings(cluster, endpoint.group, places, lambda _: latest))
+        except Denied:
+            return Examination([*findings, checks.group_denied(endpoint.group)], keeps_for)
+        findings += checks.group(endpoint, group, found)
+        return Examination(findings, keeps_for, await _oldest_waiting(cluster, found, findings))
+
+    return await _examine(endpoint, endpoint.topics, look)
+
+
+async def examine_sink(spec: SinkSpec, policy: Policy) -> Examination:
+    endpoint = spec.endpoint
+    assert isinstance(endpoint, KafkaSink)
+
+    async def look(cluster: Cluster) -> Examination:
+        topic = cluster.topics[endpoint.topic]
+        findings = [checks.topic(topic, "Write")]
+        if topic.error:
+            return Examination(findings)
+        findings += checks.readable_for_replay(topic)
+        config = await _topic_settings(cluster, endpoint.topic, findings)
+        findings += checks.loses_letters(endpoint, config)
+        for source in policy.sources.values():
+            cluster_id, largest = await _size_up(source)
+            theirs = source.endpoint
+            if (
+                isinstance(theirs, KafkaSource)
+                and endpoint.topic in theirs.topics
+                and cluster_id == cluster.id
+            ):
+                findings.append(checks.feeds(endpoint, source))
+            elif "max.message.bytes" in config:
+                findings += checks.too_small(spec, policy, source, int(config["max.message.bytes"]), largest)
+        return Examination(findings, _keeps_for(config) if config else None)
+
+    return await _examine(endpoint, [endpoint.topic], look)
+
+
+async def _examine(
+    endpoint: Kafka, topics: Sequence[str], look: Callable[[Cluster], Awaitable[Examination]]
+) -> Examination:
+    try:
+        async with Cluster(endpoint, topics, acls=True) as cluster:
+            return await look(cluster)
+    except Denied as error:
+        return Examination([Finding("fail", str(error), "correct `auth` and `tls`, or the user's ACLs")])
+    except Unavailable as error:
+        fix = "check `servers`, `tls` and `auth`, and that each broker's advertised address can be reached"
+        return Examination([Finding("fail", str(error), fix)])
+
+
+async def _topic_settings(cluster: Cluster, name: str, findings: list[Finding]) -> Mapping[str, str]:
+    try:
+        return await settings(cluster, TOPIC, name, *_TOPIC_SETTINGS)
+    except Denied:
+        text = f"the retention, compaction and size limit of `{name}` can't be read, so they go unchecked"
+        findings.append(Finding("warn", text, "allow DescribeConfigs on the topic; `run` doesn't need it"))
+        return {}
+
+
+async def _broker_settings(cluster: Cluster) -> Mapping[str, str]:
+    try:
+        return await settings(cluster, BROKER, str(cluster.get_random_node()), *checks.SESSION_BOUNDS)
+    except Unavailable:  # Few users may read them, and `run` explains a refusal too.
+        return {}
+
+
+def _keeps_for(config: Mapping[str, str]) -> float:
+    milliseconds = int(config.get("retention.ms", -1))
+    deletes = "delete" in config.get("cleanup.policy", "delete")
+    return milliseconds / 1000 if deletes and milliseconds >= 0 else math.inf
+
+
+async def _size_up(source: SourceSpec) -> tuple[str | None, int]:
+    """The id of a source's cluster, if it has one, and the largest message that it can give."""
+    endpoint, cluster_id = source.endpoint, None
+    if isinstance(endpoint, KafkaSource):
+        with contextlib.suppress(Unavailable, KeyError):  # The source's own examination says why.
+            async with Cluster(endpoint, ()) as cluster:
+                cluster_id = cluster.id
+                configs = [await settings(cluster, TOPIC, name, *_TOPIC_SETTINGS) for name in endpoint.topics]
+                return cluster_id, max(int(config["max.message.bytes"]) for config in configs)
+    return cluster_id, source.max_message_size
+
+
+async def _oldest_waiting(
+    cluster: Cluster, found: Mapping[TopicPartition, Standing], findings: list[Finding]
+) -> float | None:
+    times = []
+    for place, standing in found.items():
+        records = scan(cluster, place, standing.end - standing.waiting, standing.end, _PEEK_BYTES)
+        async with contextlib.aclosing(records):
+            record = await anext(records, None)
+        if isinstance(record, Corrupt):
+            findings.append(checks.corrupt(place, record))
+        elif record and (record.timestamp or 0) > 0:
+            times.append(record.timestamp / 1000)
+    return max(0.0, time.time() - min(times)) if times else None

@@ -1,0 +1,111 @@
+"""The fetch request, the same for every version of it.
+
+A source that keeps up makes one for nearly every message, and aiokafka's general codec spends most of that
+time on partitions with nothing new. So the version that Kafka has taken since 2.3 is packed here directly.
+"""
+
+import struct
+from collections.abc import Iterable
+from io import BytesIO
+from typing import Any, NamedTuple
+
+from aiokafka.protocol.fetch import FetchRequest, FetchRequest_v11
+
+from sidecar.connectors.kafka.cluster import Cluster
+from sidecar.connectors.kafka.lookups import READ_COMMITTED
+
+_REQUEST = struct.Struct(">iiiibiii")  # Replica, wait, least and most bytes, isolation, session (2), topics.
+_WANTED = struct.Struct(">iiqqi")  # Partition, leader epoch, offset, log start, most bytes.
+_NO_SESSION_OR_RACK = bytes(6)
+_RESPONSE = struct.Struct(">6x4xi")  # After the throttle, the error and the session: topics.
+_ANSWER = struct.Struct(">ih8xq8xi")  # Partition, error, stable offset, aborted transactions.
+_ABORTED = struct.Struct(">qq")
+_RECORDS = struct.Struct(">4xi")  # After the preferred replica: bytes.
+_SHORT, _INT = struct.Struct(">h"), struct.Struct(">i")
+
+
+class Answer(NamedTuple):
+    topic: str
+    partition: int
+    error: int
+    end: int  # Of what can be read.
+    aborted: list[tuple[int, int]] | None  # The producer and first offset of each aborted transaction.
+    data: bytes
+
+
+class _ResponseV11:
+    @staticmethod
+    def decode(stream: BytesIO) -> list[Answer]:
+        data, at = stream.getvalue(), stream.tell()
+        answers = []
+        [topics], at = _RESPONSE.unpack_from(data, at), at + _RESPONSE.size
+        for _ in range(topics):
+            name_ends = at + 2 + _SHORT.unpack_from(data, at)[0]
+            topic = data[at + 2 : name_ends].decode()
+            [partitions], at = _INT.unpack_from(data, name_ends), name_ends + 4
+            for _ in range(partitions):
+                number, error, end, aborts = _ANSWER.unpack_from(data, at)
+                at += _ANSWER.size
+                aborted = None
+                if aborts > 0:
+                    aborted = list(_ABORTED.iter_unpack(data[at : at + aborts * _ABORTED.size]))
+                    at += aborts * _ABORTED.size
+                start = at + _RECORDS.size
+                at = start + max(_RECORDS.unpack_from(data, at)[0], 0)
+                answers.append(Answer(topic, number, error, end, aborted, data[start:at]))
+        return answers
+
+
+class _RequestV11(FetchRequest_v11):  # type: ignore[misc]
+    RESPONSE_TYPE = _ResponseV11
+
+    def __init__(self, packed: bytes) -> None:
+        self._packed = packed
+
+    def encode(self) -> bytes:
+        return self._packed
+
+    def __repr__(self) -> str:
+        return "FetchRequest_v11"
+
+
+class _Request(FetchRequest):  # type: ignore[misc]
+    def build(self, version: Any) -> Any:
+        if version is not FetchRequest_v11:
+            return super().build(version)
+        topics = self._topics
+        parts = [_REQUEST.pack(-1, self._max_wait_ms, 1, self._max_bytes, READ_COMMITTED, 0, -1, len(topics))]
+        for topic, rows in topics:
+            name = topic.encode()
+            parts += _SHORT.pack(len(name)), name, _INT.pack(len(rows))
+            parts += [_WANTED.pack(number, -1, offset, -1, most) for number, offset, most in rows]
+        return _RequestV11(b"".join(parts) + _NO_SESSION_OR_RACK)
+
+
+async def fetch(
+    cluster: Cluster,
+    node: int,
+    line: int,
+    wanted: Iterable[tuple[str, int, int]],
+    wait: float,
+    each: int,
+    total: int,
+) -> list[Answer]:
+    """From each (topic, partition, offset), in that order, up to `each` bytes and `total` bytes in all.
+
+    The first partition with records gets a whole batch whatever its size. Raises `Unavailable`.
+    """
+    topics: list[tuple[str, list[tuple[int, int, int]]]] = []
+    for topic, number, offset in wanted:
+        if not topics or topics[-1][0] != topic:
+            topics.append((topic, []))
+        topics[-1][1].append((number, offset, each))
+    request = _Request(int(wait * 1000), 1, total, READ_COMMITTED, topics)
+    response = await cluster.ask(node, request, line, 3 * cluster.timeout)
+    if isinstance(response, list):
+        return response
+    return [
+        Answer(topic, number, error, end, rest[-2], rest[-1] or b"")
+        for topic, answers in response.topics
+        for number, error, _, end, *rest in answers
+    ]

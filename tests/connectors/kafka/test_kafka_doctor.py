@@ -1,0 +1,166 @@
+"""Each finding, provoked on a real broker."""
+
+import dataclasses
+import math
+import time
+from pathlib import Path
+
+import pytest
+from aiokafka import AIOKafkaConsumer
+from aiokafka.protocol.admin import ListGroupsRequest
+
+from sidecar.connectors import registry
+from sidecar.policy.endpoints import FilePath
+from sidecar.policy.model import FailureRule, SinkSpec
+from tests.support.intake import eventually, policy_for, running, source_spec
+from tests.support.kafka import KafkaSinkRig, KafkaSourceRig
+from tests.support.kafka_trials import (
+    allow_only,
+    commit,
+    delete_before,
+    overwrite,
+    sink_spec,
+    source_of,
+    with_sasl,
+)
+from tests.support.processes import free_port, unique
+
+DAY = 86_400
+ROOMY = {"max.message.bytes": str(2 << 20)}
+
+
+async def examine_source(rig, **changes):
+    spec = source_spec(dataclasses.replace(rig.endpoint, **changes))
+    return await registry.examine(spec, policy_for(spec, Path()))
+
+
+async def examine_sink(rig, source_rig, chain=("dlq",), **changes):
+    source = source_spec(source_rig.endpoint, failures={"invalid": FailureRule(attempts=1, sinks=chain)})
+    sinks = {
+        "dlq": sink_spec(rig, **changes),
+        "disk": SinkSpec(name="disk", endpoint=FilePath(path=Path("x"))),
+    }
+    return await registry.examine(sinks["dlq"], policy_for(source, Path(), sinks=sinks))
+
+
+def faults(examination):
+    return [finding for finding in examination.findings if finding.level != "pass"]
+
+
+def assert_only(examination, level, text, fix):
+    [finding] = faults(examination)
+    assert finding.level == level
+    assert text in finding.text
+    assert fix in finding.fix
+
+
+async def test_a_sound_source_and_sink_pass_and_nothing_changes(kafka_server, kafka_source):
+    source = await examine_source(kafka_source)
+    sink = await examine_sink(KafkaSinkRig(kafka_server, config=ROOMY), kafka_source)
+    assert (faults(source), faults(sink)) == ([], [])
+    assert (source.keeps_for, source.oldest_waiting) == (7 * DAY, None)
+    groups = kafka_server.request(ListGroupsRequest()).groups
+    assert kafka_source.group not in [name for name, *_ in groups]
+
+
+async def test_the_oldest_waiting_message_is_the_first_uncommitted_one(kafka_server):
+    rig = KafkaSourceRig(kafka_server, config={"retention.ms": str(30 * DAY * 1000)})
+    for age in (5, 2, 1):
+        rig.publish([b"x"], timestamp=time.time() - age * DAY)
+    commit(kafka_server, rig.group, rig.topic, 1)
+    found = await examine_source(rig)
+    assert (found.keeps_for, found.oldest_waiting) == (30 * DAY, pytest.approx(2 * DAY, abs=600))
+    assert "is 2 behind" in found.findings[-1].text
+
+
+@pytest.mark.parametrize("config", [{"retention.ms": "-1"}, {"cleanup.policy": "compact"}])
+async def test_a_topic_that_never_expires_keeps_for_ever(kafka_server, config):
+    assert (await examine_source(KafkaSourceRig(kafka_server, 1, config=config))).keeps_for == math.inf
+
+
+async def test_an_absent_broker_fails(kafka_source):
+    found = await examine_source(kafka_source, servers=(f"127.0.0.1:{free_port()}",))
+    assert_only(found, "fail", "connection refused", "`servers`")
+
+
+async def test_a_wrong_password_fails_without_showing_it(kafka_server, kafka_source):
+    found = await examine_source(kafka_source, **with_sasl(kafka_server, password="hunter2"))
+    assert_only(found, "fail", "refused the credentials", "`auth`")
+    assert "hunter2" not in repr(found)
+
+
+async def test_missing_topics_fail_and_are_not_created(kafka_server, kafka_source, kafka_sink):
+    name = unique("missing")
+    assert_only(await examine_source(kafka_source, topics=(name,)), "fail", "doesn't exist", "--create")
+    assert_only(await examine_sink(kafka_sink, kafka_source, topic=name), "fail", "doesn't exist", "--create")
+    kafka_server.create_topic(name)  # This would fail if a lookup had made it.
+
+
+@pytest.mark.parametrize("allowed", ["DESCRIBE", "DESCRIBE_CONFIGS"])
+@pytest.mark.parametrize("kind", ["topic", "group"])
+async def test_a_missing_acl_fails_a_source(kafka_server, kafka_source, kind, allowed):
+    allow_only(kafka_server, kind.upper(), getattr(kafka_source, kind), allowed)
+    found = await examine_source(kafka_source, **with_sasl(kafka_server))
+    assert_only(found, "fail", "this user may not", f"allow Read on the {kind}")
+
+
+@pytest.mark.parametrize(
+    ("allowed", "level", "fix"),
+    [
+        (("READ", "DESCRIBE_CONFIGS"), "fail", "allow Write"),
+        (("WRITE", "DESCRIBE_CONFIGS"), "warn", "allow Read"),
+        (("READ", "WRITE"), "warn", "allow DescribeConfigs"),
+    ],
+)
+async def test_a_missing_acl_of_a_sink_is_named(kafka_server, kafka_source, allowed, level, fix):
+    rig = KafkaSinkRig(kafka_server, config=ROOMY)
+    allow_only(kafka_server, "TOPIC", rig.topic, *allowed)
+    assert_only(await examine_sink(rig, kafka_source, **with_sasl(kafka_server)), level, rig.topic, fix)
+
+
+async def test_a_session_timeout_outside_the_brokers_bounds_fails(kafka_source):
+    found = await examine_source(kafka_source, session_timeout=0.5)
+    assert_only(found, "fail", "`session_timeout` of 500ms", "between 1s and 30m")
+
+
+async def test_messages_lost_to_retention_are_counted(kafka_server, kafka_source):
+    kafka_source.publish([b"x"] * 5)
+    commit(kafka_server, kafka_source.group, kafka_source.topic, 1)
+    delete_before(kafka_server, kafka_source.topic, 4)
+    assert_only(await examine_source(kafka_source), "warn", "removed 3 messages", "retention")
+
+
+async def test_a_corrupt_batch_at_the_commit_is_found(kafka_server, kafka_source):
+    kafka_source.publish([b"victim"])
+    overwrite(kafka_server, kafka_source.topic, b"victim", b"VICTIM")
+    assert_only(await examine_source(kafka_source), "warn", "at offset 0", "on_corrupt")
+
+
+async def test_other_consumers_in_the_group_are_warned_of_and_sidecars_are_not(kafka_server, kafka_source):
+    async with running(source_of(kafka_source)) as intake:
+        await eventually(lambda: intake.assigned, "partitions")
+        assert faults(await examine_source(kafka_source)) == []
+    servers = kafka_server.address
+    async with AIOKafkaConsumer(kafka_source.topic, bootstrap_servers=servers, group_id=kafka_source.group):
+        assert_only(await examine_source(kafka_source), "warn", "not sidecars", "`group`")
+
+
+async def test_a_sink_that_feeds_its_source_fails_under_any_address(kafka_server, kafka_source, kafka_sink):
+    found = await examine_sink(kafka_sink, kafka_source, topic=kafka_source.topic, **with_sasl(kafka_server))
+    assert_only(found, "fail", "feeds the source `main`", "a topic that no source reads")
+
+
+async def test_a_sink_that_is_too_small_warns_unless_a_roomy_one_follows(kafka_source, kafka_sink):
+    assert_only(await examine_sink(kafka_sink, kafka_source), "warn", "too small", "max.message.bytes")
+    assert faults(await examine_sink(kafka_sink, kafka_source, chain=("dlq", "disk"))) == []
+
+
+@pytest.mark.parametrize(("format", "level"), [("original", "fail"), ("envelope", "warn")])
+async def test_a_compacted_sink_is_found(kafka_server, kafka_source, format, level):
+    rig = KafkaSinkRig(kafka_server, format=format, config={**ROOMY, "cleanup.policy": "compact"})
+    assert_only(await examine_sink(rig, kafka_source), level, "is compacted", "cleanup.policy")
+
+
+async def test_a_sink_capped_by_size_warns(kafka_server, kafka_source):
+    rig = KafkaSinkRig(kafka_server, config={**ROOMY, "retention.bytes": str(1 << 20)})
+    assert_only(await examine_sink(rig, kafka_source), "warn", "passes 1MiB", "retention.bytes")

@@ -1,0 +1,116 @@
+"""Rebalances, and a broker that goes away."""
+
+import asyncio
+
+import pytest
+
+from sidecar.ports import Unavailable
+from tests.support.intake import Intake, eventually, running
+from tests.support.kafka import KafkaSourceRig
+from tests.support.kafka_trials import acking, letter, sink_of, source_of
+
+
+async def test_a_rebalance_drains_then_commits_and_hands_over_only_what_was_unsettled(kafka_server):
+    rig = KafkaSourceRig(kafka_server, 2, spread=True)
+    rig.publish([b"finishes", b"finishes", b"stuck", b"stuck", b"behind", b"behind"])
+    first, second = source_of(rig), source_of(rig)
+    async with running(first) as one:
+        held = await one.wait_for(6)
+
+        async def drain(_):
+            await asyncio.sleep(0.1)
+            for message in held:
+                if message.body != b"stuck":
+                    first.ack(message)
+
+        one.on_revoke = drain
+        async with running(second) as other:
+            await other.wait_for(2)
+            await one.wait_for(8)
+            one.on_revoke = None
+            assert one.bodies[6:] == other.bodies == [b"stuck", b"behind"]
+            assert len(one.assigned) == len(other.assigned) == 1
+
+            for message in held:  # From before the rebalance: they must settle nothing now.
+                first.ack(message)
+            assert not await first.drained(), "the other member's partition has work left"
+    assert rig.committed() == [1, 1]
+
+
+async def test_a_member_without_room_stays_in_the_group_past_the_poll_interval(kafka_server):
+    rig = KafkaSourceRig(kafka_server, 1, max_poll_interval=0.3)
+    rig.publish([b"held", b"waiting"])
+    async with running(source_of(rig), Intake(messages=1)) as intake:
+        await intake.wait_for(1)
+        await asyncio.sleep(5 * rig.lease)
+        assert kafka_server.members(rig.group) == [1]
+        intake.grant(1)
+        await intake.wait_for(2)
+    assert (intake.bodies, intake.revoked) == ([b"held", b"waiting"], [])
+
+
+async def test_closing_in_the_middle_of_a_join_leaves_no_ghost_member(kafka_server):
+    rig = KafkaSourceRig(kafka_server, 2, max_poll_interval=120)
+    draining, go_on = asyncio.Event(), asyncio.Event()
+
+    async def hold_up_the_rebalance(_):
+        draining.set()
+        await go_on.wait()
+
+    async with running(source_of(rig)) as stayer:
+        await eventually(lambda: stayer.assigned, "partitions")
+        stayer.on_revoke = hold_up_the_rebalance
+        async with running(source_of(rig, session_timeout=120)):
+            await draining.wait()
+        go_on.set()
+        await eventually(lambda: kafka_server.members(rig.group) == [2], "one member with both partitions")
+
+
+async def test_a_session_timeout_that_the_broker_refuses_is_explained(kafka_source):
+    with pytest.raises(Unavailable, match=r"`session_timeout` is outside.*group\.min\.session"):
+        async with running(source_of(kafka_source, session_timeout=0.9)) as intake:
+            await intake.wait_for(1)
+
+
+async def test_a_frozen_broker_is_reported_holds_up_no_close_and_is_ridden_out(kafka_server):
+    rig, leaver_rig = KafkaSourceRig(kafka_server, 1, session_timeout=2), KafkaSourceRig(kafka_server, 1)
+    leaver_rig.publish([b"unconfirmed"])
+    leaver = source_of(leaver_rig, session_timeout=120)
+    async with acking(source_of(rig)) as intake, running(leaver) as leaving:
+        await eventually(lambda: intake.assigned, "partitions")
+        [message] = await leaving.wait_for(1)
+        kafka_server.freeze()
+        try:
+            leaver.ack(message)
+            await leaving.stop()
+            await leaver.close()
+            await eventually(lambda: intake.troubles, "trouble")
+        finally:
+            kafka_server.thaw()
+        assert [event for _, event, _ in leaving.logs] == ["commit_failed"]
+        assert "no answer in time" in intake.troubles[0]
+        rig.publish([b"after"])
+        await eventually(lambda: rig.committed() == [1] and intake.troubles[-1] is None, "recovery")
+
+
+async def test_c9_source_and_sink_ride_out_a_broker_restart(kafka_source, kafka_sink):
+    server, source = kafka_source.server, source_of(kafka_source)
+    kafka_source.publish([b"before"])
+    async with running(source) as intake, sink_of(kafka_sink) as sink:
+        [held] = await intake.wait_for(1)
+        await sink.write(letter())
+        server.kill()
+        try:
+            source.ack(held)
+            intake.on_offer = source.ack
+            await eventually(lambda: intake.troubles, "trouble")
+            with pytest.raises(Unavailable, match="connection refused"):
+                await sink.write(letter())
+        finally:
+            await asyncio.to_thread(server.start)
+        await asyncio.to_thread(kafka_source.publish, [b"after"])
+        await eventually(lambda: intake.troubles[-1] is None and kafka_source.committed()[0] == 2, "recovery")
+        await sink.write(letter())
+    assert server.address in intake.troubles[0]
+    assert set(intake.bodies) == {b"before", b"after"}
+    assert len(kafka_sink.letters()) == 2

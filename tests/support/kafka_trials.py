@@ -1,0 +1,118 @@
+"""What the Kafka connector's own tests share: making its parts, and doing unusual things to the broker."""
+
+import contextlib
+import dataclasses
+import struct
+
+from sidecar.connectors import registry
+from sidecar.message import DeadLetter, Message
+from sidecar.policy.endpoints import KafkaAuth, Tls
+from sidecar.policy.model import SinkSpec
+from tests.support.intake import Intake, running, source_spec
+from tests.support.kafka_server import PASSWORD, USERNAME
+from tests.support.processes import wait_until
+
+
+def source_of(rig, **changes):
+    return registry.make_source(source_spec(dataclasses.replace(rig.endpoint, **changes)))
+
+
+def sink_spec(rig, name="dlq", **changes):
+    return SinkSpec(name=name, endpoint=dataclasses.replace(rig.endpoint, **changes))
+
+
+def acking(source, **options):
+    """`running`, with an intake that settles everything at once."""
+    return running(source, Intake(on_offer=source.ack, **options))
+
+
+@contextlib.asynccontextmanager
+async def sink_of(rig, **changes):
+    sink = registry.make_sink(sink_spec(rig, **changes))
+    try:
+        yield sink
+    finally:
+        await sink.close()
+
+
+async def read_all(rig, **changes):
+    reader = registry.make_reader(sink_spec(rig, **changes))
+    try:
+        return [stored async for stored in reader.read()]
+    finally:
+        await reader.close()
+
+
+def letter(message=None, **changes):
+    message = message or Message("events:1:0:7", b"body", "events", 1_700_000_000.125)
+    fields = {
+        "id": message.id,
+        "source": "main",
+        "step": "deliver",
+        "policy": "9f2c41d0",
+        "reason": "invalid",
+        "severity": "error",
+        "detail": "422: no",
+        "attempts": 1,
+        "attempt_source": "local",
+        "failed_at": 1_800_000_000.5,
+        "replays": 0,
+        "origin": {"type": "kafka", "topic": "events", "partition": 0, "offset": 7},
+    }
+    return DeadLetter(message=message, **fields | changes)
+
+
+def with_sasl(server, mechanism="plain", password=PASSWORD):
+    """Changes to an endpoint."""
+    auth = KafkaAuth(mechanism=mechanism, username=USERNAME, password=password)
+    return {"servers": (server.sasl_address,), "tls": Tls(ca=server.ca), "auth": auth}
+
+
+def allow_only(server, kind, name, *operations):
+    """Limits the SASL user on one `TOPIC` or `GROUP`."""
+    from confluent_kafka import admin
+
+    rules = [
+        admin.AclBinding(kind, name, "LITERAL", f"User:{USERNAME}", "*", operation, "ALLOW")
+        for operation in operations
+    ]
+    for done in server.admin.create_acls(rules).values():
+        done.result(60)
+    ours = admin.AclBindingFilter(kind, name, "LITERAL", None, None, "ANY", "ANY")
+    wait_until(lambda: len(server.admin.describe_acls(ours).result(60)) == len(rules), "the ACLs")
+
+
+def delete_before(server, topic, offset, partition=0):
+    """What retention does."""
+    from aiokafka.protocol.admin import DeleteRecordsRequest
+
+    answer = server.request(DeleteRecordsRequest([(topic, [(partition, offset)])], 60_000))
+    assert answer.topics[0][1][0][1] == offset
+
+
+def commit(server, group, topic, offset, partition=0, note=""):
+    """As an operator's tool would, while the group is empty."""
+    from aiokafka.protocol.commit import OffsetCommitRequest
+
+    answer = server.request(OffsetCommitRequest(group, -1, "", -1, [(topic, [(partition, offset, note)])]))
+    assert answer.topics[0][1][0][1] == 0
+
+
+def segment(server, topic, partition=0):
+    return server.data / f"{topic}-{partition}" / f"{0:020}.log"
+
+
+def overwrite(server, topic, old, new, partition=0):
+    """Damages the log under the running broker, which serves it unchecked."""
+    with segment(server, topic, partition).open("r+b") as log:
+        log.seek(log.read().index(old))
+        log.write(new)
+
+
+def codecs_on_disk(server, topic, partition=0):
+    data, start, found = segment(server, topic, partition).read_bytes(), 0, set()
+    while start < len(data):
+        length, attributes = struct.unpack_from(">8xi9xh", data, start)
+        found.add(("none", "gzip", "snappy", "lz4", "zstd")[attributes & 7])
+        start += 12 + length
+    return found
