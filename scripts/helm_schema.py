@@ -8,28 +8,31 @@ because an editor reads only the file beside values.yaml.
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
+
+Schema = dict[str, Any]
 
 TEXT = {"type": "string"}
 FLAG = {"type": "boolean"}
 COUNT = {"type": "integer", "minimum": 0}
 POSITIVE = {"type": "integer", "minimum": 1}
-MAPPING = {"type": "object"}
+MAPPING: Schema = {"type": "object"}
 MAPPINGS = {"type": "array", "items": MAPPING}
 LABELS = {"type": "object", "additionalProperties": TEXT}
 DURATION = {"type": "string", "pattern": "^([0-9]+(ms|s|m|h|d))+$"}
 
 
-def closed(**properties):
+def closed(**properties: Schema) -> Schema:
     return {"type": "object", "additionalProperties": False, "properties": properties}
 
 
-def optional(**properties):
+def optional(**properties: Schema) -> Schema:
     return closed(enabled=FLAG, **properties)
 
 
-def alert(**properties):
+def alert(**properties: Schema) -> Schema:
     return optional(severity=TEXT, **{"for": DURATION}, **properties)
 
 
@@ -103,7 +106,7 @@ APPLICATION = {
 }
 
 
-def values_schema(properties):
+def values_schema(properties: Schema) -> str:
     policy = json.loads((ROOT / "schemas" / "policy.schema.json").read_text())
     dialect = policy.pop("$schema")
     policy.pop("$id", None)
@@ -120,7 +123,7 @@ def values_schema(properties):
     return outline(schema, depth=2) + "\n"
 
 
-def outline(value, depth, indent=""):
+def outline(value: object, depth: int, indent: str = "") -> str:
     """JSON with a line for each property and definition, which keeps a generated file's diffs short."""
     if depth == 0 or not isinstance(value, dict):
         return json.dumps(value)
@@ -129,7 +132,7 @@ def outline(value, depth, indent=""):
     return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
 
 
-def main():
+def main() -> None:
     for chart, properties in (("sidecar", LIBRARY), ("sidecar-app", APPLICATION)):
         path = ROOT / "helm" / chart / "values.schema.json"
         text = values_schema(properties)

@@ -25,6 +25,8 @@
 {{- define "sidecar.volumes" -}}
 - name: sidecar-socket
   emptyDir: {medium: Memory, sizeLimit: 1Mi}
+- name: sidecar-tmp
+  emptyDir: {}
 - name: sidecar-policy
   configMap: {name: {{ include "sidecar.name" . }}}
 {{- range $index, $name := .Values.sidecar.secrets }}
@@ -56,6 +58,8 @@
     {{- /* The whole folder: a subPath mount would never see an edit. */}}
     - {name: sidecar-policy, mountPath: /etc/sidecar, readOnly: true}
     {{- include "sidecar.socketMount" . | nindent 4 }}
+    {{- /* For `sidecar dlq replay`, whose list of ids would otherwise count against the memory limit. */}}
+    - {name: sidecar-tmp, mountPath: /tmp}
     {{- range $index, $name := $values.secrets }}
     - {name: sidecar-secret-{{ $index }}, mountPath: /run/secrets/sidecar/{{ $name }}, readOnly: true}
     {{- end }}
