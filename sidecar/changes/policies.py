@@ -1,0 +1,117 @@
+"""Compares two whole policies."""
+
+from collections.abc import Iterator, Mapping
+
+from sidecar.changes.change import Change, dropped_as, drops
+from sidecar.changes.reasons import failure_changes, status_changes
+from sidecar.changes.settings import Folders, Setting, differing, shown
+from sidecar.changes.steps import Finding, step_changes
+from sidecar.message import APP_ERROR, APP_TIMEOUT, BLOB_MISSING, TOO_LARGE
+from sidecar.policy.endpoints import KafkaSource
+from sidecar.policy.model import FetchStep, Policy, SinkSpec, SourceSpec, StoreSpec
+
+_TOLD_ELSEWHERE = ("path", "hash", "app", "sources", "stores", "sinks", "files", "secrets")
+
+
+def policy_changes(old: Policy, new: Policy) -> Iterator[Change]:
+    folders, pairs = _folders(old, new), pair_sources(old, new)
+    for name, source in old.sources.items():
+        if name not in [before.name for before in pairs.values()]:
+            yield Change(f"source {name}", f"removed: nothing reads {shown('', source.endpoint)} any more")
+    for name, source in new.sources.items():
+        if name in pairs:
+            yield from (Change(f"source {name}", *each) for each in _source(old, pairs[name], new, source))
+        else:
+            yield Change(
+                f"source {name}", f"added: {shown('', source.endpoint)}", dropped_as(source, *source.failures)
+            )
+    yield from _parts("store", old.stores, new.stores, new, folders)
+    yield from _parts("sink", old.sinks, new.sinks, new, folders)
+    yield from (Change("app", each.text()) for each in differing(old.app, new.app, folders, ["statuses"]))
+    yield from (Change("sidecar", each.text()) for each in differing(old, new, folders, _TOLD_ELSEWHERE))
+
+
+def pair_sources(old: Policy, new: Policy) -> dict[str, SourceSpec]:
+    """By a new source's name, what it was. One that reads the same place under another name was renamed."""
+    pairs = {name: old.sources[name] for name in new.sources if name in old.sources}
+    for before in [source for name, source in old.sources.items() if name not in new.sources]:
+        for name, source in new.sources.items():
+            if name not in pairs and not any(differing(before.endpoint, source.endpoint, _folders(old, new))):
+                pairs[name] = before
+                break
+    return pairs
+
+
+def _folders(old: Policy, new: Policy) -> Folders:
+    return Folders(old.path.parent, new.path.parent)
+
+
+def _source(old_policy: Policy, old: SourceSpec, policy: Policy, new: SourceSpec) -> Iterator[Finding]:
+    folders = _folders(old_policy, policy)
+    for setting in differing(old.endpoint, new.endpoint, folders):
+        yield _endpoint_change(setting, new)
+    yield from step_changes(old, new, folders)
+    yield from failure_changes(old, new, folders)
+    yield from status_changes(old_policy.app, old, policy.app, new)
+    for setting in differing(old, new, folders, but=["endpoint", "steps", "failures"]):
+        yield setting.text(), _setting_loss(setting, old, new)
+
+
+def _endpoint_change(setting: Setting, source: SourceSpec) -> Finding:
+    text = setting.text() if setting.name else f"reads {shown('', setting.old)} -> {shown('', setting.new)}"
+    if (
+        setting.name == "group"
+        and isinstance(source.endpoint, KafkaSource)
+        and source.endpoint.start == "latest"
+    ):
+        return text, "with `start: latest`, a new group never reads the old one's backlog"
+    if setting.name in ("group", "durable", "checkpoint"):
+        return f"{text}; a new {setting.name} starts over, so messages that were handled come again", None
+    return text, None
+
+
+def _setting_loss(setting: Setting, old: SourceSpec, new: SourceSpec) -> str | None:
+    match setting.name:
+        case "tombstones" if not drops(old, old.tombstones) and drops(new, new.tombstones):
+            return "tombstones are dropped"
+        case "max_message_size" if setting.new < setting.old:
+            return dropped_as(new, TOO_LARGE)
+        case "deliver.timeout" if setting.new < setting.old:
+            return dropped_as(new, APP_TIMEOUT)
+        case "outage.after" if setting.new is None or (setting.old is not None and setting.new > setting.old):
+            return dropped_as(new, APP_ERROR, APP_TIMEOUT)
+    return None
+
+
+def _parts(
+    role: str,
+    old: Mapping[str, StoreSpec | SinkSpec],
+    new: Mapping[str, StoreSpec | SinkSpec],
+    policy: Policy,
+    folders: Folders,
+) -> Iterator[Change]:
+    for name in {**old, **new}:
+        scope = f"{role} {name}"
+        if name not in new:
+            yield Change(scope, "removed")
+        elif name not in old:
+            yield Change(scope, f"added: {shown('', new[name].endpoint)}")
+        else:
+            loss = _orphans_dropped(policy, name) if role == "store" else None
+            for setting in differing(old[name].endpoint, new[name].endpoint, folders):
+                moved = setting.name.partition(".")[0] not in ("tls", "auth")
+                yield Change(scope, setting.text().removeprefix(": "), loss if moved else None)
+            yield from (
+                Change(scope, each.text()) for each in differing(old[name], new[name], folders, ["endpoint"])
+            )
+
+
+def _orphans_dropped(policy: Policy, store: str) -> str | None:
+    """A store that has moved may lack the blobs of waiting messages."""
+    losses = (
+        dropped_as(source, step.reason or BLOB_MISSING)
+        for source in policy.sources.values()
+        for step in source.steps
+        if isinstance(step, FetchStep) and step.store == store
+    )
+    return next(filter(None, losses), None)

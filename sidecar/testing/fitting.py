@@ -1,0 +1,59 @@
+"""Holds a test file against the policy that it is about to be run on."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from sidecar.policy.model import Policy, SourceSpec
+from sidecar.reading.documents import Document
+from sidecar.reading.problems import Problem
+from sidecar.reading.suggestions import either, suggest
+from sidecar.testing.cases import Case
+from sidecar.testing.world import counts_deliveries
+
+
+@contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set a test file's variables while its policy is read."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+def source_for(case: Case, policy: Policy) -> SourceSpec | None:
+    if case.source is None and len(policy.sources) == 1:
+        return next(iter(policy.sources.values()))
+    return policy.sources.get(case.source or "")
+
+
+def misfits(document: Document, case: Case, policy: Policy) -> Iterator[Problem]:
+    """Errors for what the case names and the policy lacks, and warnings for what its source never gives."""
+    for role, known, names in (
+        ("store", policy.stores, case.down.stores),
+        ("sink", policy.sinks, case.down.sinks),
+    ):
+        for name in names.keys() - known.keys():
+            at = (*case.at, "down", f"{role}s", name)
+            yield document.problem(
+                at, f"the policy has no {role} `{name}`", suggest(name, known), on_key=True
+            )
+    source = source_for(case, policy)
+    if source is None and case.source is None:
+        yield document.problem(case.at, "this case needs `source`", f"add it, as {either(policy.sources)}")
+    elif source is None:
+        hint = suggest(case.source or "", policy.sources)
+        yield document.problem((*case.at, "source"), f"the policy has no source `{case.source}`", hint)
+    elif case.message.deliveries and not counts_deliveries(source):
+        message = f"a {source.endpoint.type} source has no delivery count"
+        yield document.problem((*case.at, "message", "deliveries"), message, "remove `deliveries`")
+    elif source.endpoint.type == "file":
+        own = case.message
+        for key, value in ("key", own.key), ("headers", own.headers), ("age", own.timestamp):
+            if value:
+                message = f"a file's lines have no {key}, so no real message is like this one"
+                yield document.problem((*case.at, "message", key), message, level="warning", on_key=True)

@@ -1,0 +1,191 @@
+"""One case on the real engine, in virtual time.
+
+A case may never end: the app is out for good, or attempts are unlimited. So each event that something must
+still follow moves a horizon, and a message that is unsettled when the horizon passes is pending.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from sidecar.app.answers import LONGEST_RETRY_AFTER
+from sidecar.connectors.memory.app import Call
+from sidecar.engine.engine import Engine
+from sidecar.message import Outcome
+from sidecar.policy.model import Policy, SourceSpec
+from sidecar.reading.units import format_duration
+from sidecar.testing.cases import Answer, Case
+from sidecar.testing.coverage import Coverage, trace
+from sidecar.testing.journal import Journal
+from sidecar.testing.results import PENDING, Result, Run
+from sidecar.testing.scripted_app import ScriptedApp
+from sidecar.testing.virtual_time import run_in_virtual_time, virtual_clock
+from sidecar.testing.world import World
+
+MOST_TRIES = 20_000  # Retries, or probes of an outage, in one case: a few seconds' work.
+
+
+def run_case(case: Case, policy: Policy, source: SourceSpec) -> Run:
+    async def run() -> Run:
+        return await _Trial(case, replace(policy, sources={source.name: source}), source).run()
+
+    return run_in_virtual_time(run())
+
+
+class _Trial:
+    def __init__(self, case: Case, policy: Policy, source: SourceSpec) -> None:
+        self._case = case
+        self._policy = policy
+        self._source = source
+        self._loop = asyncio.get_running_loop()
+        self._app = ScriptedApp(case.answers, source.deliver, self._requested)
+        self._world = World(case, policy, source, self._app.handle, self._changed)
+        self._engine = Engine(
+            policy,
+            self._world,
+            log=Journal(self._heard),
+            clock=virtual_clock(case.now),
+            chance=lambda: 0.0,  # No jitter, so that a case always goes the same way.
+            on_outcome=self._ended,
+        )
+        self._results: list[Result] = []
+        self._timeline: list[tuple[float, str]] = []
+        self._error: str | None = None
+        self._news = asyncio.Event()
+        self._horizon = 0.0
+        self._retries = 0
+        self._steady = False  # Nothing has changed since the last retry, so the next will go the same way.
+        self._endless = False
+        # Since the last outcome.
+        self._requests = 0
+        self._call: Call | None = None
+        self._retry: Mapping[str, Any] = {}
+
+    async def run(self) -> Run:
+        running = asyncio.create_task(self._engine.run())
+        running.add_done_callback(lambda _: self._news.set())
+        self._allow(self._world.last_change_at)
+        await self._watch(running)
+        if self._world.broker.unsettled():
+            self._results.append(self._pending())
+        run = Run(
+            results=list(self._results),
+            timeline=list(self._timeline),
+            seconds=self._loop.time(),
+            coverage=await self._coverage(),
+            error=self._error,
+        )
+        self._engine.stop()
+        await running
+        return run
+
+    async def _watch(self, running: asyncio.Task[Any]) -> None:
+        probes, probe_interval = 0.0, self._source.outage.max_probe_interval
+        while self._world.broker.unsettled() and not (running.done() or self._endless or self._error):
+            began = self._loop.time()
+            if began >= self._horizon:
+                return
+            # No event tells of a probe, so they are reckoned from the time spent in outages.
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min(self._horizon - began, 1000 * probe_interval) + 0.001):
+                    await self._news.wait()
+            self._news.clear()
+            if self._waiting_for() not in ("retry", "limit"):
+                probes += (self._loop.time() - began) / probe_interval
+            if self._retries + probes > MOST_TRIES:
+                self._error = f"stopped after {MOST_TRIES} tries: use fewer attempts, or a shorter outage"
+
+    def _allow(self, seconds: float) -> None:
+        """Something is due in `seconds`. Leave time for that, and for the attempt that follows it."""
+        source = self._source
+        attempt = 2 * (source.deliver.timeout + source.outage.max_probe_interval) + 1
+        batching = source.deliver.batch.wait if source.deliver.batch else 0.0
+        self._horizon = max(self._horizon, self._loop.time() + seconds + attempt + batching)
+
+    def _note(self, text: str) -> None:
+        self._timeline.append((self._loop.time(), text))
+
+    def _changed(self) -> None:
+        self._steady = False
+
+    def _requested(self, call: Call, answer: Answer) -> None:
+        self._requests += 1
+        self._call = call
+        self._note(f"POST {call.path}: {answer.fault or answer.status}")
+        if not self._app.repeating:
+            self._changed()
+            asks_to_wait = any(name.lower() == "retry-after" for name in answer.headers)
+            self._allow(LONGEST_RETRY_AFTER if asks_to_wait else 0.0)
+
+    def _heard(self, event: str, fields: Mapping[str, Any]) -> None:
+        limit, outage = self._source.limit, self._source.outage
+        if event == "retry":
+            self._retried(fields)
+        elif event == "internal_error":
+            self._error = f"the engine failed: {fields.get('detail') or fields.get('error')}"
+        elif event == "limit_breached":
+            self._note(f"limit breached: {fields['detail']}")
+            self._allow((limit and limit.resume_after) or 0.0)
+        elif event == "outage_started":
+            self._note(f"outage: {fields['detail']}")
+            if fields["cause"] == "app" and outage.after and outage.after <= len(self._results) + 1:
+                self._allow(outage.blame_after)
+        elif event in ("outage_ended", "limit_resumed"):
+            self._note(f"the wait for the {fields['cause']} ends")
+        elif event in ("sink_fallback", "schema_violation"):
+            self._note(f"{event}: {fields['detail']}")
+        self._news.set()
+
+    def _retried(self, retry: Mapping[str, Any]) -> None:
+        self._retries += 1
+        self._retry = retry
+        failed = "attempt {attempt} failed as {reason}: {detail}".format_map(retry)
+        self._note(f"{failed}; next in {format_duration(retry['delay'])}")
+        unlimited = self._source.failures[retry["reason"]].attempts is None
+        self._endless = unlimited and self._steady and self._loop.time() >= self._world.last_change_at
+        self._steady = True
+        self._allow(retry["delay"])
+
+    def _ended(self, outcome: Outcome) -> None:
+        result = self._result(outcome.kind, outcome.attempts)
+        if letter := outcome.letter:
+            result = replace(result, reason=letter.reason, severity=letter.severity, sink=outcome.sink)
+            result = replace(result, step=letter.step, detail=letter.detail)
+        self._results.append(result)
+        self._note(result.summary())
+        self._requests, self._call, self._retry = 0, None, {}
+        self._changed()
+        self._allow(0.0)
+        self._news.set()
+
+    def _pending(self) -> Result:
+        result = self._result(PENDING, self._retry.get("attempt", 0))
+        if self._endless:
+            retry = self._retry
+            return replace(result, waiting_for="retry", reason=retry["reason"], detail=retry["detail"])
+        details = "; ".join(wait.detail for wait in self._engine.sources()[0].waits)
+        return replace(result, waiting_for=self._waiting_for(), detail=details or None)
+
+    def _waiting_for(self) -> str:
+        return next((wait.cause for state in self._engine.sources() for wait in state.waits[-1:]), "retry")
+
+    def _result(self, outcome: str, attempts: int) -> Result:
+        violations = self._engine.sources()[0].counts.violations.total()
+        call = self._call
+        return Result(
+            outcome=outcome,
+            attempts=attempts,
+            requests=self._requests,
+            path=call.path if call else None,
+            body=self._app.message_body(call) if call else None,
+            headers=call.headers if call else (),
+            schema_violations=violations - sum(result.schema_violations for result in self._results),
+        )
+
+    async def _coverage(self) -> Coverage:
+        if self._error or self._case.down.app > self._loop.time():
+            return Coverage()
+        stores = {name: (spec, self._world.store(spec)) for name, spec in self._policy.stores.items()}
+        return await trace(self._source, stores, self._world.message, self._case.now, len(self._results))
