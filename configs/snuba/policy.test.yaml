@@ -1,5 +1,5 @@
 policy: policy.yaml
-now: 2026-03-01T12:00:00Z
+now: "2026-03-01T12:00:00Z"
 
 x-event: &event
   event_id: 9f2c41d07be84c1fa3d5e6b7c8091a2b

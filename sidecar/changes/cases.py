@@ -26,7 +26,7 @@ def case_changes(
     before, after = run_case(case, old, sources[0]), run_case(case, new, sources[1])
     if before.summary() != after.summary():
         loss = "this message is now dropped" if _dropped(after) - _dropped(before) else None
-        yield Change(scope, f"{case.name}: {before.summary()} -> {after.summary()}", loss)
+        yield Change(scope, case.name, loss, before.summary(), after.summary())
     elif after.error:
         yield Change(scope, f"{case.name}: can't be compared: {after.error}")
     elif [result.body for result in before.results] != [result.body for result in after.results]:

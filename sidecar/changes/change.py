@@ -9,6 +9,8 @@ class Change(NamedTuple):
     scope: str  # Such as `source orders`, `sink dlq` or `tests`.
     text: str
     loss: str | None = None  # For a new drop, which messages would go.
+    was: str | None = None  # For a test case, how it ended and how it ends.
+    now: str | None = None
 
 
 def drops(source: SourceSpec, reason: str | None) -> bool:

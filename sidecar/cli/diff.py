@@ -64,10 +64,7 @@ def command(
     new_drops = sum(change.loss is not None for change in changes)
 
     if form == "json":
-        records = [
-            {"scope": out.safe(scope), "change": out.safe(text), "new_drop": loss}
-            for scope, text, loss in changes
-        ]
+        records = [_record(change, out) for change in changes]
         counts = {"new_drops": new_drops, "cases_compared": compared, "cases_left_out": left_out}
         click.echo(json.dumps({"changes": records, **counts}, indent=2))
     else:
@@ -101,6 +98,11 @@ def _suites(named: Sequence[Path], beside: Path) -> list[Suite]:
         raise click.exceptions.Exit(INVALID_POLICY) from None
 
 
+def _record(change: Change, out: Printer) -> dict[str, str | None]:
+    names = ("scope", "change", "new_drop", "was", "now")
+    return {name: text and out.safe(text) for name, text in zip(names, change, strict=True)}
+
+
 def _show(changes: Sequence[Change], out: Printer) -> None:
     for scope, group in groupby(changes, key=lambda change: change.scope):
         out.line(scope)
@@ -108,6 +110,9 @@ def _show(changes: Sequence[Change], out: Printer) -> None:
             out.line(
                 change.text, mark="  ! " if change.loss else "  ~ ", colour="red" if change.loss else "yellow"
             )
+            if change.was:
+                out.line(f"    was: {change.was}")
+                out.line(f"    now: {change.now}")
             if change.loss:
                 out.line(change.loss, mark="    new drop: ", colour="red")
         out.line()

@@ -10,7 +10,6 @@ from sidecar.message import DROP
 from sidecar.payload.parsing import NotJson, parse_json
 from sidecar.policy.model import SourceSpec
 from sidecar.reading.suggestions import suggest
-from sidecar.reading.units import format_duration
 from sidecar.testing.cases import Case
 from sidecar.testing.results import Result, Run
 
@@ -53,9 +52,9 @@ class Verdict:
             for row in rows:
                 yield f"{' ' if row.holds else '>'} {row.name:<{names}}  {row.expected:<{wide}}  {row.actual}"
         yield from self.hints
-        events = [f"  {format_duration(at):>9}  {text}" for at, text in self.run.timeline]
+        events = [f"  {_stopwatch(at)}  {text}" for at, text in self.run.timeline]
         if (hidden := len(events) - 2 * _TIMELINE_ENDS) > 1:
-            events[_TIMELINE_ENDS:-_TIMELINE_ENDS] = [f"  {'':>9}  ({hidden} more)"]
+            events[_TIMELINE_ENDS:-_TIMELINE_ENDS] = [f"  ({hidden} more)"]
         yield "what happened:"
         yield from events
 
@@ -69,6 +68,11 @@ def judge(case: Case, run: Run, source: SourceSpec) -> Verdict:
         prefix = f"record {number} " if len(run.results) > 1 else ""
         rows += [row._replace(name=prefix + row.name) for row in _rows(wanted, result)]
     return Verdict(case, run, rows, list(dict.fromkeys(_hints(case, source))))
+
+
+def _stopwatch(seconds: float) -> str:
+    minutes, tenths = divmod(round(seconds * 10), 600)
+    return f"{minutes // 60}:{minutes % 60:02}:{tenths / 10:04.1f}"
 
 
 def _rows(wanted: Mapping[str, Any], result: Result) -> Iterator[Row]:

@@ -10,11 +10,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from sidecar.app.answers import LONGEST_RETRY_AFTER
+from sidecar.app.answers import busy
 from sidecar.connectors.memory.app import Call
 from sidecar.engine.engine import Engine
 from sidecar.message import Outcome
 from sidecar.policy.model import Policy, SourceSpec
+from sidecar.ports import Response
 from sidecar.reading.units import format_duration
 from sidecar.testing.cases import Answer, Case
 from sidecar.testing.coverage import Coverage, trace
@@ -40,13 +41,14 @@ class _Trial:
         self._policy = policy
         self._source = source
         self._loop = asyncio.get_running_loop()
+        self._clock = virtual_clock(case.now)
         self._app = ScriptedApp(case.answers, source.deliver, self._requested)
         self._world = World(case, policy, source, self._app.handle, self._changed)
         self._engine = Engine(
             policy,
             self._world,
             log=Journal(self._heard),
-            clock=virtual_clock(case.now),
+            clock=self._clock,
             chance=lambda: 0.0,  # No jitter, so that a case always goes the same way.
             on_outcome=self._ended,
         )
@@ -116,8 +118,8 @@ class _Trial:
         self._note(f"POST {call.path}: {answer.fault or answer.status}")
         if not self._app.repeating:
             self._changed()
-            asks_to_wait = any(name.lower() == "retry-after" for name in answer.headers)
-            self._allow(LONGEST_RETRY_AFTER if asks_to_wait else 0.0)
+            headers = {name.lower().encode(): value.encode() for name, value in answer.headers.items()}
+            self._allow(busy(Response(answer.status, headers, b""), self._clock.wall()).retry_after)
 
     def _heard(self, event: str, fields: Mapping[str, Any]) -> None:
         limit, outage = self._source.limit, self._source.outage
