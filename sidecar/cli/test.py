@@ -33,7 +33,7 @@ _INDENT = " " * 8
 @click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path(exists=True, path_type=Path))
 @click.option("--junit", type=click.Path(dir_okay=False, path_type=Path), help="Also write JUnit XML here.")
 def command(paths: Sequence[Path], junit: Path | None) -> None:
-    """Run a policy's tests on the real engine, with no broker and no waiting.
+    """Run a policy's tests, with no broker and no waiting.
 
     A PATH is a test file, or a folder to search for *.test.yaml; the default is the current folder. Exits
     with 1 if a case fails or there is none, and with 2 if a test file or a policy is invalid.
