@@ -110,10 +110,14 @@ def test_a4_two_replicas_share_the_count(sidecar, source, empty_s3):
         source, store=empty_s3.store, steps=FETCH, failures=failures, deliver={"concurrency": 1}
     )
     replicas = [sidecar.start(policy), sidecar.start(policy)]
-    source.publish([doc(key=f"orphan-{n}") for n in range(12)])
-    wait_settled(source)
+    count = 0
+    while not all(replica.metric(RETRIES) for replica in replicas):
+        assert count < 200, "one replica never got a message"
+        source.publish([doc(key=f"orphan-{count + n}") for n in range(8)])
+        count += 8
+        wait_settled(source)
 
-    assert sum(replica.metric(GIVEN_UP) for replica in replicas) == len(empty_s3.gets()) == 12
+    assert sum(replica.metric(GIVEN_UP) for replica in replicas) == len(empty_s3.gets()) == count
     assert set(empty_s3.gets().values()) <= {3, 4}
 
 

@@ -34,19 +34,21 @@ def accepted_by_key(app):
 
 
 @sources("keys")
-def test_a_retrying_message_holds_up_its_own_key_and_no_other(sidecar, app, source):
+def test_a_retrying_message_holds_up_its_own_key_and_no_other_also_across_a_restart(sidecar, app, source):
     stuck = doc(key="a", n=1)
     app.script = lambda request: 500 if request.body == stuck else Answer(delay=0.002)
     source.publish(under_keys("abc", 4))
-    sidecar.start(sidecar.policy(source, failures=PATIENT))
+    run = sidecar.start(sidecar.policy(source, failures=PATIENT))
     app.wait_accepted(9)
     tries = len(app.requests)
     app.wait_requests(tries + 2)
     assert accepted_by_key(app) == {"a": [0], "b": [0, 1, 2, 3], "c": [0, 1, 2, 3]}
 
+    assert run.stop() == 0
     app.script = None
+    run.start()
     wait_settled(source)
-    assert accepted_by_key(app) == {key: [0, 1, 2, 3] for key in "abc"}
+    assert accepted_by_key(app)["a"] == [0, 1, 2, 3]
 
 
 def test_null_keys_are_unordered_and_ordering_none_ignores_keys(sidecar, app, kafka_source):

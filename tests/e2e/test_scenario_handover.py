@@ -75,13 +75,12 @@ def test_sigterm_lets_running_messages_finish_and_hands_back_the_rest(sidecar, a
     run = sidecar.start(sidecar.policy(source, deliver={"concurrency": 4}))
     app.wait_requests(4)
     run.signal(signal.SIGTERM)
-    time.sleep(0.3)
-    assert run.alive
+    run.wait_event("stopping")
     app.script = None
     app.release()
 
     assert run.wait() == 0
-    assert len(app.accepted) >= 4
+    assert len(app.accepted) == len(app.requests) >= 4
     assert source.unsettled() == 12 - len(app.accepted)
 
 
@@ -125,12 +124,15 @@ def test_c8_a_healthy_replica_finishes_what_one_without_an_app_had_taken(sidecar
     with App(socket_folder / "second.sock") as healthy:
         helper = sidecar.start(sidecar.policy(source, app=healthy, name="second.yaml"))
         wait_settled(source)
-    assert sorted(healthy.bodies) == sorted(good(30))
-    assert (stranded.metric(PAUSED, cause="app"), stranded.metric(GIVEN_UP), helper.metric(GIVEN_UP)) == (
-        1,
-        0,
-        0,
-    )
+        assert sorted(healthy.bodies) == sorted(good(30))
+        assert (stranded.metric(PAUSED, cause="app"), sidecar.letters()) == (1, [])
+        assert helper.stop() == 0
+
+    app.script = None
+    app.start()
+    source.publish(keyed(good(5, start=30)))
+    wait_settled(source)
+    assert sorted(app.bodies) == good(5, start=30), "it takes part again once its app is back"
 
 
 def assert_it_recovers(sidecar, app, source, disturb):
@@ -152,10 +154,12 @@ def assert_it_recovers(sidecar, app, source, disturb):
 def restarting(server, app):
     def disturb(run):
         server.kill()
-        app.release()
-        run.wait_metric(PAUSED, 1, cause="broker")
-        assert run.get("/healthz")[0] == run.get("/readyz")[0] == 200
-        server.start()
+        try:
+            app.release()
+            run.wait_metric(PAUSED, 1, cause="broker")
+            assert run.get("/healthz")[0] == run.get("/readyz")[0] == 200
+        finally:
+            server.start()  # Other tests may share it.
 
     return disturb
 
@@ -173,12 +177,7 @@ def test_c9_the_nats_consumer_is_deleted(sidecar, app, nats_source):
 
 
 def test_c9_kafka_restarts(sidecar, app, kafka_source):
-    server = kafka_source.server
-    try:
-        assert_it_recovers(sidecar, app, kafka_source, restarting(server, app))
-    finally:
-        if server.child.poll() is not None:
-            server.start()
+    assert_it_recovers(sidecar, app, kafka_source, restarting(kafka_source.server, app))
 
 
 def test_c9_sqs_stalls_and_then_its_queue_is_deleted_and_made_again(sidecar, app, sqs_source):

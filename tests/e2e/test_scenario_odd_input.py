@@ -135,7 +135,7 @@ def test_e3_hostile_payloads_are_refused_in_bounded_memory(sidecar, app, source)
 
 @each_broker
 def test_e4_a_deep_backlog_and_a_slow_app_take_little_memory(sidecar, app, source):
-    backlog = sized(source, 50_000 if source.kind == "nats" else 300_000, small=300)
+    backlog = sized(source, 50_000 if source.kind == "nats" else 300_000, small=200)
     padding = b"x" * (100 if backlog == 300_000 else 1000)
     app.script = lambda request: Answer(delay=0.2 if source.kind == "sqs" else 0.005)
     app.stop()

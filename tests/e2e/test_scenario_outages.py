@@ -46,6 +46,7 @@ def test_c2_an_app_that_starts_late_or_stops_first_costs_no_attempt(sidecar, app
     assert sorted(app.bodies) == sorted(good(30))
     assert {request.attempt for request in app.requests} == {1}
     assert (run.metric(GIVEN_UP), run.metric(RETRIES), run.metric(PAUSED)) == (0, 0, 0)
+    assert [line["event"] for line in run.events(cause="app")] == ["outage_started", "outage_ended"] * 2
 
 
 @each_broker

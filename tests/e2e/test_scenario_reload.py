@@ -5,7 +5,7 @@ import shutil
 
 import yaml
 
-from tests.support.app import HANG, Answer
+from tests.support.app import HANG, Answer, App
 from tests.support.command import merged
 from tests.support.nats import NatsSourceRig
 from tests.support.scenes import (
@@ -140,6 +140,28 @@ def test_a_reload_to_a_working_sink_frees_the_letters_that_wait(sidecar, app, fi
     run.reload()
     wait_settled(file_source)
     assert bodies_of(sidecar.letters()) == bad(3)
+
+
+def test_a_reload_refuses_a_loop_that_only_the_broker_knows_of_and_follows_the_app_to_a_new_socket(
+    sidecar, app, socket_folder, nats_source, nats_sink
+):
+    policy = sidecar.policy(nats_source, sink=nats_sink, steps=validating(sidecar))
+    run = sidecar.start(policy)
+    path_of_next(app, nats_source)
+
+    policy.edit(sinks={"dlq": {"subject": f"{nats_source.stream}.dead"}})
+    run.reload()
+    run.wait_for(lambda: run.metric(RELOADS, result="failed"), "the reload to fail")
+    nats_source.publish(bad(1))
+    wait_settled(nats_source)
+    assert (bodies_of(nats_sink.letters()), nats_source.stream_messages()) == (bad(1), 2)
+
+    with App(socket_folder / "moved.sock") as moved:
+        policy.edit(sinks={"dlq": nats_sink}, app=moved)
+        run.reload()
+        run.wait_for(lambda: run.metric(RELOADS, result="ok"), "the reload")
+        path_of_next(moved, nats_source)
+    assert len(app.requests) == 1
 
 
 def test_100_reloads_under_load_lose_nothing_and_leak_nothing(

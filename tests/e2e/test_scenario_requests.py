@@ -190,6 +190,23 @@ def test_metrics_follow_the_work(sidecar, app, nats_source):
     assert app.most_in_flight == 4
 
 
+def test_a_secret_that_the_app_echoes_shows_nowhere(sidecar, app, file_source):
+    app.script = lambda request: Answer(
+        422 if b"bad" in request.body else 503, body=request.header("Authorization").encode()
+    )
+    file_source.publish(bad(1) + good(1))
+    policy = sidecar.policy(
+        file_source, app={"headers": {"Authorization": "Bearer ${APP_TOKEN}"}}, logging={"level": "debug"}
+    )
+    run = sidecar.start(policy, env={"APP_TOKEN": "made-up-for-this-test"})
+    run.wait_metric(GIVEN_UP, 1)
+    run.wait_metric(PAUSED, 1, cause="app")
+
+    assert app.requests[0].header("Authorization") == "Bearer made-up-for-this-test"
+    shown = {"log": run.output(), "status": run.get("/status")[1], "letter": sidecar.dead_letters.read_text()}
+    assert [place for place, text in shown.items() if "made-up" in text] == []
+
+
 def test_an_invalid_policy_exits_with_2_and_takes_nothing(sidecar, app):
     result = sidecar.command("run", sidecar.policy(sidecar.lines(good(1)), deliver={"concurency": 2}))
     assert (result.returncode, app.requests) == (2, [])

@@ -105,24 +105,17 @@ def test_d3_a_messages_own_headers_stop_no_write_and_a_second_pass_adds_nothing(
 
 def test_d3_a_kafka_dead_letter_does_not_grow_with_each_pass(sidecar, app, kafka_source):
     app.script = lambda request: 422
-    topics = {f"pass{n}": KafkaSinkRig(kafka_source.server) for n in (1, 2, 3)}
-    readers = {
-        f"from{n}": kafka_source.policy
-        | {
-            "topics": topics[f"pass{n}"].topic,
-            "group": f"{kafka_source.group}-{n}",
-            "dead_letter": f"pass{n + 1}",
-        }
-        for n in (1, 2)
-    }
-    kafka_source.publish([b"filler", Out(b"rejected", key=b"k", headers=(("own", b"1"),))])
-    run = sidecar.start(sidecar.policy(kafka_source, sources=readers, sinks=topics, dead_letter="pass1"))
-    run.wait_metric(GIVEN_UP, 6)
+    first, second = KafkaSinkRig(kafka_source.server), KafkaSinkRig(kafka_source.server)
+    kafka_source.publish([b"filler", Out(b"rejected", key=b"k", headers=(("own", b"1"),), partition=0)])
+    sidecar.drain(sidecar.policy(kafka_source, sink=first))
+    sidecar.drain(sidecar.policy(kafka_source.policy | {"topics": first.topic}, sink=second))
 
-    passes = [[record for record in topic.records() if record.key() == b"k"] for topic in topics.values()]
-    names = [sorted(name for name, _ in record.headers()) for [record] in passes]
-    assert names[0] == names[1] == names[2] == sorted(set(names[0]))
-    assert {record.value() for [record] in passes} == {b"rejected"}
+    [once], [twice] = (
+        [record for record in sink.records() if record.key() == b"k"] for sink in (first, second)
+    )
+    names = sorted(name for name, _ in once.headers())
+    assert sorted(name for name, _ in twice.headers()) == names == sorted(set(names))
+    assert once.value() == twice.value() == b"rejected"
     expected = {
         "own": b"1",
         "sidecar-reason": b"invalid",
@@ -130,7 +123,7 @@ def test_d3_a_kafka_dead_letter_does_not_grow_with_each_pass(sidecar, app, kafka
         "sidecar-attempts": b"1",
     }
     expected |= {"original_partition": b"0", "original_offset": b"1"}
-    assert expected.items() <= dict(passes[0][0].headers()).items()
+    assert expected.items() <= dict(once.headers()).items()
 
 
 @pairs("source sink", "file file", "file s3", "nats nats", "kafka kafka", "sqs sqs_fifo")

@@ -26,6 +26,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -35,12 +36,14 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.app import App
-from tests.support.processes import Process, free_port, wait_until
+from tests.support.processes import Process, free_port, listening, wait_until
 
 pytest_plugins = ["tests.support.matrix"]
 
 EXECUTABLE = Path(sys.executable).with_name("sidecar")
 SOURCE_KEYS = ("steps", "deliver", "max_pending", "max_message_size", "tombstones")
+# An installed wheel has its bytecode. Without it, every start costs twice as much.
+_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -100,7 +103,7 @@ class Run(Process):
     """One `sidecar run`. Its log is that of its latest start."""
 
     def __init__(self, arguments, log, env=None):
-        super().__init__([EXECUTABLE, "run", *arguments], log, env=env)
+        super().__init__([EXECUTABLE, "run", *arguments], log, env=_BYTECODE | (env or {}))
         self.port = None
 
     def start(self, ready=True):
@@ -110,7 +113,8 @@ class Run(Process):
         self._popen["env"]["SIDECAR_ADMIN_LISTEN"] = self.url.removeprefix("http://")
         super().start()
         if ready:
-            self.wait_for(lambda: self.get("/readyz")[0] == 200, "/readyz", 120)
+            wait_until(lambda: listening(self.port) or not self.alive, "the admin port", 120)
+            self.wait_for(lambda: self.get("/readyz")[0] == 200, "/readyz")
         return self
 
     @property
@@ -148,7 +152,11 @@ class Run(Process):
     def wait_for(self, condition, what, timeout=60):
         """As `wait_until`, but fails at once when the sidecar has exited."""
 
+        began = time.monotonic()
+
         def check():
+            # A scrape costs both sides milliseconds, so the longer the wait, the rarer the questions.
+            time.sleep(min((time.monotonic() - began) / 4, 0.15))
             alive, value = self.alive, condition()
             assert value or alive, (
                 f"the sidecar exited with {self.child.returncode}:\n{self.output()[-3000:]}"
@@ -286,7 +294,7 @@ class Sidecar:
         """Any command to its end, as a CompletedProcess with text."""
         return subprocess.run(
             [EXECUTABLE, *map(str, arguments)],
-            env=os.environ | {"SIDECAR_ADMIN_LISTEN": f"127.0.0.1:{free_port()}"} | (env or {}),
+            env=os.environ | _BYTECODE | {"SIDECAR_ADMIN_LISTEN": f"127.0.0.1:{free_port()}"} | (env or {}),
             timeout=timeout,
             **{"cwd": self.folder, "capture_output": True, "text": True, **options},
         )

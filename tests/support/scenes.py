@@ -52,7 +52,7 @@ def sized(source, full, small=30):
 
 def wait_settled(source, left=0):
     def is_settled():
-        time.sleep(0.03)  # Asking costs the broker more than a turn of the loop does.
+        time.sleep(0.15 if source.policy["type"] == "sqs" else 0.03)  # Each question costs the broker CPU.
         return source.unsettled() == left
 
     wait_until(is_settled, lambda: f"{left} unsettled messages at the broker: it has {source.unsettled()}")
