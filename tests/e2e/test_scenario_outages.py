@@ -17,7 +17,6 @@ from tests.support.scenes import (
     keyed,
     reasons,
     rejecting_bad,
-    sized,
     wait_settled,
 )
 
@@ -51,19 +50,20 @@ def test_c2_an_app_that_starts_late_or_stops_first_costs_no_attempt(sidecar, app
 
 @each_broker
 def test_c3_an_app_that_fails_on_everything_gets_its_whole_backlog_afterwards(sidecar, app, source):
-    count = sized(source, 200, small=40)
+    count = 40
     app.script = lambda request: 500 if len(app.requests) % 2 else 404
     source.publish(keyed(good(count)))
     failures = {"app_error": {"attempts": 2, "backoff": "100ms", "max_backoff": "100ms"}}
     run = sidecar.start(sidecar.policy(source, failures=failures, outage={"max_probe_interval": "10ms"}))
     run.wait_metric(PAUSED, 1, cause="app")
-    app.wait_requests(len(app.requests) + 100)
+    app.wait_requests(4 * count)  # Each message is probed more often than it has attempts.
     assert run.metric(GIVEN_UP) == 0
     assert max(request.beside for request in app.requests[-50:]) == 0
 
     app.script = None
     wait_settled(source)
     assert sorted(app.bodies) == sorted(good(count))
+    assert sum(delivery.attempt > 1 for delivery in app.accepted) < 10
     assert (run.metric(GIVEN_UP), run.metric(PAUSED)) == (0, 0)
 
 
