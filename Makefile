@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+RUNS ?= 10000
+SEED ?= 0
 
 .PHONY: demo test lint servers simulate chaos bench
 
@@ -15,6 +17,15 @@ lint: .venv/dev.stamp
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+simulate: .venv/dev.stamp
+	SIMULATION_RUNS=$(RUNS) SIMULATION_SEED=$(SEED) $(BIN)/pytest -n auto tests/simulation $(ARGS)
+
+chaos: .venv/dev.stamp servers
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: .venv/dev.stamp servers
+	$(BIN)/python -m bench $(ARGS)
 
 servers:
 	$(PYTHON) scripts/fetch_servers.py

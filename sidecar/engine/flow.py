@@ -41,6 +41,7 @@ class Flow:
         self.counts = counts
         self.active = False  # Whether new attempts may start.
         self.running: dict[Job, None] = {}
+        self.turns = 0
         self.watchers: list[asyncio.Future[None]] = []  # Told after each turn.
         self.waits = Waits(spec.name, runtime.log, runtime.clock)
         self.backlog = Backlog(spec)
@@ -106,6 +107,7 @@ class Flow:
             self._set_alarm(now)
         except Exception as error:
             self.runtime.crash(error)
+        self.turns += 1
         watchers, self.watchers = self.watchers, []
         for watcher in watchers:
             if not watcher.done():

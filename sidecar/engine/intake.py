@@ -29,6 +29,7 @@ class FlowIntake:
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
         self._clock = flow.runtime.clock
+        self._turns_seen = flow.turns
         self.closed = False
 
     def room(self, partition: Hashable = None) -> Room:
@@ -46,7 +47,10 @@ class FlowIntake:
         return Room(messages, size) if messages > 0 and size > 0 else _NO_ROOM
 
     async def wait_for_room(self) -> None:
-        await next_turn(self._flow)
+        # A source that waits in a task of its own gets here late, and mustn't miss the turn that it caused.
+        if self._turns_seen == self._flow.turns:
+            await next_turn(self._flow)
+        self._turns_seen = self._flow.turns
 
     def offer(self, messages: Sequence[Message]) -> None:
         if not self.closed:

@@ -154,6 +154,7 @@ class Runner:
         if self._taking.done():
             await self._taking
             raise Unavailable("the source stopped by itself")
+        self._lag = None  # Its partitions go to replicas that will report them.
         runtime.log.write("warning", "released", source=flow.spec.name, messages=len(flow.backlog.held))
 
     async def _long_absence(self, source: Source) -> None:

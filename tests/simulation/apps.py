@@ -1,0 +1,103 @@
+"""One replica's app: it answers each message by its fate, unless a fault has hold of it."""
+
+import asyncio
+import json
+from collections import Counter
+
+from sidecar.connectors.memory.app import MemoryApp
+from tests.simulation.policies import TIMEOUT
+
+_STATUSES = {"rejected": 422, "declined": 410, "poison": 500}
+_LISTED = {422: "invalid", 410: "ignored", 500: "app_error"}
+_RESTART_TIME = 0.4
+
+
+class SimulatedApp(MemoryApp):
+    def __init__(self, world):
+        super().__init__(self._receive)
+        self.faults = Counter()
+        self.calls = {}  # Each open call, with its records.
+        self._world = world
+        self._ledger = world.ledger
+        self._loop = asyncio.get_running_loop()
+        self._workers = [0.0] * (world.plan.workers or 0)
+
+    def begin(self, fault):
+        self.faults[fault] += 1
+        if fault in ("app_down", "crash"):
+            self.listening = False
+            calls, self.calls = self.calls, {}
+            for call, records in calls.items():
+                if fault == "app_down":  # It can go down just as a suspect is sent alone.
+                    self._excuse(records, fault)
+                call.drop()
+
+    def end(self, fault):
+        self.faults[fault] -= 1
+        self.listening = not (self.faults["app_down"] or self.faults["crash"])
+
+    def _receive(self, call):
+        if (single := call.header("Sidecar-Id")) is not None:
+            entries = [(single, int(call.header("Sidecar-Attempt")))]
+        else:
+            entries = [(entry["id"], entry["attempt"]) for entry in json.loads(call.body)["messages"]]
+        records = [self._ledger.records[name] for name, _ in entries]
+        self._ledger.requested([(record, entry[1]) for record, entry in zip(records, entries, strict=True)])
+        self.calls = {other: held for other, held in self.calls.items() if other.awaited} | {call: records}
+        self._check_concurrency(records[0])
+        self._world.check_memory()
+        slow = any(record.fate == "slow" for record in records)
+        work = 0.8 * TIMEOUT if slow else self._world.random.choice([0.001, 0.01, 0.05, 0.3])
+        if self._workers:
+            self._workers.sort()
+            self._workers[0] = max(self._workers[0], self._loop.time()) + work
+            work = self._workers[0] - self._loop.time()
+        self._loop.call_later(work, self._answer, call, records)
+
+    def _check_concurrency(self, record):
+        own = sum(records[0].source == record.source for records in self.calls.values())
+        self._ledger.require(own <= record.plan.concurrency, f"{own} requests of {record.source} at once")
+        cap = self._world.plan.app_concurrency
+        self._ledger.require(len(self.calls) <= (cap or len(self.calls)), "over app.concurrency")
+
+    def _answer(self, call, records):
+        fates = {record.fate for record in records}
+        if not call.awaited or call not in self.calls:
+            return
+        if self.faults["app_frozen"]:
+            self._excuse(records, "app_frozen")
+        elif self.faults["app_busy"]:
+            call.answer(503)
+        elif self.faults["app_throttles"]:
+            call.answer(429, headers={"Retry-After": "2"})
+        elif self.faults["app_fails"]:
+            self._excuse(records, "app_fails")
+            call.answer(500, b"the database is down")
+        elif "kills" in fates:
+            self.begin("crash")
+            self._loop.call_later(_RESTART_TIME, self.end, "crash")
+        elif "hangs" not in fates:
+            self._judge(call, records)
+
+    def _judge(self, call, records):
+        statuses = [self._status(record) for record in records]
+        worst = max(statuses)
+        if worst != 200 and (call.header("Sidecar-Id") or not records[0].plan.lists_failures):
+            call.answer(worst)
+            return
+        failures = []
+        for record, status in zip(records, statuses, strict=True):
+            if status == 200:
+                self._ledger.accepted(record)
+            else:
+                failures.append({"id": record.id, "reason": _LISTED[status]})
+        call.answer(200, json.dumps({"failures": failures}).encode())
+
+    def _status(self, record):
+        if record.fate == "flaky" and record.tries[-1] == 1:
+            return 500
+        return _STATUSES.get(record.fate, 200)
+
+    def _excuse(self, records, fault):
+        for record in records:
+            record.excuses.add(fault)
