@@ -4,7 +4,6 @@ import base64
 import hashlib
 import itertools
 import json
-import os
 from pathlib import Path
 
 import pytest
@@ -49,11 +48,6 @@ class NatsServer(Process):
         """Kills it, as a crash would, and starts it again."""
         self.kill()
         return self.start()
-
-    def freeze(self):
-        """Returns once it has stopped: until the signal lands, it can still answer."""
-        super().freeze()
-        os.waitid(os.P_PID, self.child.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def wire(self):
         return Wire(self.port, self.login)

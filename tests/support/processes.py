@@ -90,7 +90,12 @@ class Process:
         return self.log.read_text(errors="replace")
 
     def freeze(self):
+        """Returns once it has stopped: until the signal lands, it can still answer. False if it exited."""
         self.child.send_signal(signal.SIGSTOP)
+        if self.child.returncode is not None:
+            return False
+        change = os.waitid(os.P_PID, self.child.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        return change.si_code == os.CLD_STOPPED
 
     def thaw(self):
         self.child.send_signal(signal.SIGCONT)
