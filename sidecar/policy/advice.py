@@ -6,6 +6,7 @@ from typing import Any
 
 from sidecar.message import TOO_LARGE
 from sidecar.payload.expressions import Expression
+from sidecar.policy.destinations import sinks_of
 from sidecar.policy.draft import Draft, Fields, listed, section, steps_of
 from sidecar.policy.endpoints import KafkaSink, SinkEndpoint
 from sidecar.policy.model import MIB, AppSpec, Policy, SourceSpec
@@ -77,7 +78,7 @@ def _may_be(draft: Draft, at: At, fields: Fields, key: str, value: str) -> bool:
 
 def _unused(draft: Draft, policy: Policy) -> None:
     sources = policy.sources.values()
-    sinks = {sink for source in sources for rule in source.failures.values() for sink in rule.sinks}
+    sinks = {sink.name for source in sources for sink in sinks_of(source, policy)}
     sinks.update(listed(draft.root["dead_letter"]))
     stores = {getattr(step, "store", None) for source in sources for step in source.steps}
     for role, used, key in ("sinks", sinks, "dead_letter"), ("stores", stores, "store"):

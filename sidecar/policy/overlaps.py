@@ -1,27 +1,26 @@
-"""Finds sinks that feed a source, and sources that would take each other's messages or progress.
+"""Finds dead letters that would loop, and sources that would take each other's messages or progress.
 
 Only what the policy itself shows. Two names for one broker, or a stream's own subjects, need the broker.
 """
 
 import os
+from collections import deque
 from itertools import combinations
 from urllib.parse import urlsplit
 
+from sidecar.policy.destinations import sinks_in_draft
 from sidecar.policy.draft import Draft, Fields, listed
 from sidecar.policy.values import is_loopback
 
 _PORTS = {"nats": 4222, "kafka": 9092}
 _PLACES = {"file": "path", "nats": "subject", "kafka": "topic", "sqs": "queue_url"}
 
+_Hop = tuple[str, str]  # A sink, and a source that it feeds.
+
 
 def check_overlaps(draft: Draft) -> None:
     sources, sinks = list(draft.entries("sources")), list(draft.entries("sinks"))
-    for at, sink in sinks:
-        for (_, name), source in sources:
-            if _feeds(sink, source):
-                place = _PLACES[sink["type"]]
-                message = f"sink `{at[1]}` feeds source `{name}`, so dead letters would come back as messages"
-                draft.error((*at, place), message, f"give the sink a `{place}` that no source reads")
+    _check_loops(draft)
     for ((_, name), first), (at, second) in combinations(sources, 2):
         if key := _shared_progress(first, second):
             message = f"sources `{name}` and `{at[1]}` share their `{key}`, so each would miss messages"
@@ -39,6 +38,38 @@ def subject_matches(pattern: str, subject: str) -> bool:
     if wanted[-1] == ">" and len(tokens) >= len(wanted):
         wanted, tokens = wanted[:-1], tokens[: len(wanted) - 1]
     return len(wanted) == len(tokens) and all(a in ("*", b) for a, b in zip(wanted, tokens, strict=True))
+
+
+def _check_loops(draft: Draft) -> None:
+    """A sink may feed another source, as a retry tier, as long as the chain ends."""
+    sources = {str(at[1]): fields for at, fields in draft.entries("sources")}
+    sinks = {str(at[1]): fields for at, fields in draft.entries("sinks")}
+    uses = {name: sinks_in_draft(draft, ("sources", name), source) for name, source in sources.items()}
+    feeds = {name: [each for each in sources if _feeds(sink, sources[each])] for name, sink in sinks.items()}
+    for name, sink in sinks.items():
+        if hops := _way_back(name, feeds, uses):
+            del feeds[name]  # So that one loop is one error.
+            way = ", whose ".join(f"sink `{feeder}` feeds source `{fed}`" for feeder, fed in hops)
+            again = "it" if len(hops) == 1 else f"`{name}`"
+            message = f"{way}, which uses {again}, so dead letters would loop"
+            place = _PLACES[sink["type"]]
+            hint = f"give the sink a `{place}` that no source reads, or `{hops[-1][1]}` another `dead_letter`"
+            draft.error(("sinks", name, place), message, hint)
+
+
+def _way_back(start: str, feeds: dict[str, list[str]], uses: dict[str, set[str]]) -> list[_Hop]:
+    """The shortest way from a sink to a source that uses it, if there is one."""
+    ways: deque[tuple[str, list[_Hop]]] = deque([(start, [])])
+    seen = {start}
+    while ways:
+        sink, way = ways.popleft()
+        for source in feeds.get(sink, ()):
+            hops = [*way, (sink, source)]
+            if start in uses[source]:
+                return hops
+            ways.extend((onward, hops) for onward in sorted(uses[source] - seen))
+            seen |= uses[source]
+    return []
 
 
 def _feeds(sink: Fields, source: Fields) -> bool:

@@ -124,7 +124,7 @@ def test_what_can_be_wrong_with_files(sidecar, file_store, tmp_path):
         sources={
             "absent": {"type": "file", "path": absent, "checkpoint": absent.with_name("checkpoint")},
             "damaged": sidecar.lines([b"[", b'  {"a": 1}'], "array.json") | {"checkpoint": "torn"},
-            "looped": sidecar.lines([], "looped.jsonl"),
+            "looped": sidecar.lines([], "looped.jsonl") | {"dead_letter": "link"},
         },
         stores={"absent": {"type": "file", "path": absent.parent}},
         sinks={

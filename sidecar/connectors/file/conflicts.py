@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from sidecar.connectors.file.disk import same_file
+from sidecar.policy.destinations import sinks_of
 from sidecar.policy.endpoints import FilePath, FileSource
 from sidecar.policy.model import Policy, SourceSpec
 
@@ -12,10 +13,11 @@ def conflicts(spec: SourceSpec, policy: Policy) -> Iterator[tuple[str, str]]:
     source = spec.endpoint
     assert isinstance(source, FileSource)
     own_file = "give the checkpoint a file of its own"
+    used = sinks_of(spec, policy)
     for sink in policy.sinks.values():
         if not isinstance(sink.endpoint, FilePath):
             continue
-        if same_file(sink.endpoint.path, source.path):
+        if sink in used and same_file(sink.endpoint.path, source.path):
             yield (
                 f"sink `{sink.name}` writes to {source.path}, the same file that source `{spec.name}` reads, "
                 "so its dead letters would loop",

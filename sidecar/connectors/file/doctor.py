@@ -12,6 +12,7 @@ from sidecar.connectors.file.conflicts import conflicts
 from sidecar.connectors.file.sink import NOT_DURABLE
 from sidecar.connectors.file.source import longest_line
 from sidecar.connectors.file.tail import Tail
+from sidecar.policy.destinations import sinks_of
 from sidecar.policy.endpoints import FilePath, FileSource
 from sidecar.policy.model import MIB, Policy, SinkSpec, SourceSpec, StoreSpec
 from sidecar.ports import Examination, Finding, Misconfigured, Unavailable
@@ -77,7 +78,7 @@ def _sink_findings(name: str, path: Path, policy: Policy) -> Iterator[Finding]:
         sizes = [
             source.max_message_size
             for source in policy.sources.values()
-            if any(name in rule.sinks for rule in source.failures.values())
+            if any(sink.name == name for sink in sinks_of(source, policy))
         ]
         if free < 2 * max(sizes, default=0):
             text = f"only {free // MIB:,} MiB are free, which the largest message may not fit in"

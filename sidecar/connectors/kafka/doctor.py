@@ -13,6 +13,7 @@ from sidecar.connectors.kafka.cluster import Cluster
 from sidecar.connectors.kafka.lookups import BROKER, TOPIC, describe_group, partitions_of, patiently, settings
 from sidecar.connectors.kafka.positions import Standing, standings
 from sidecar.connectors.kafka.scan import scan
+from sidecar.policy.destinations import sinks_of
 from sidecar.policy.endpoints import Kafka, KafkaSink, KafkaSource
 from sidecar.policy.model import Policy, SinkSpec, SourceSpec
 from sidecar.ports import Denied, Examination, Finding, Unavailable
@@ -57,6 +58,8 @@ async def examine_sink(spec: SinkSpec, policy: Policy) -> Examination:
         config = await _topic_settings(cluster, endpoint.topic, findings)
         findings += checks.loses_letters(endpoint, config)
         for source in policy.sources.values():
+            if spec not in sinks_of(source, policy):
+                continue
             cluster_id, largest = await _size_up(source)
             theirs = source.endpoint
             if (

@@ -10,6 +10,7 @@ from sidecar.connectors.kafka.lookups import LATEST, log_offsets, partitions_of,
 from sidecar.connectors.kafka.member import Member
 from sidecar.connectors.kafka.positions import Standing, standings
 from sidecar.message import Message
+from sidecar.policy.destinations import sinks_of
 from sidecar.policy.endpoints import KafkaSink, KafkaSource
 from sidecar.policy.model import Policy, SourceSpec
 from sidecar.ports import Intake, Misconfigured, Source, Unavailable
@@ -47,7 +48,7 @@ class TopicSource:
 
     async def review(self, spec: SourceSpec, policy: Policy) -> list[str]:
         warnings = []
-        for sink in policy.sinks.values():
+        for sink in sinks_of(spec, policy):
             endpoint = sink.endpoint
             if isinstance(endpoint, KafkaSink) and endpoint.topic in self._endpoint.topics:
                 try:

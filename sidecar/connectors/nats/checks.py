@@ -8,6 +8,7 @@ from sidecar.connectors.nats.api import Json
 from sidecar.connectors.nats.connection import Connection
 from sidecar.connectors.nats.dial import connected
 from sidecar.connectors.nats.subjects import filters, overlap, overlaps_any, stored_as
+from sidecar.policy.destinations import sinks_of
 from sidecar.policy.endpoints import Nats, NatsSink, NatsSource
 from sidecar.policy.model import Policy, SourceSpec
 from sidecar.ports import Finding, Unavailable
@@ -86,13 +87,13 @@ def _filter(consumer: Json, endpoint: NatsSource) -> Finding | None:
 async def loops(
     connection: Connection, spec: SourceSpec, policy: Policy, stream: Json, consumer: Json
 ) -> list[Finding]:
-    """A failure for each sink whose dead letters would come to this consumer, or a warning if unsure."""
+    """A failure for each of the source's sinks that would feed its consumer, or a warning if unsure."""
     assert isinstance(spec.endpoint, NatsSource)
     findings = []
-    for name, sink in policy.sinks.items():
+    for sink in sinks_of(spec, policy):
         if not isinstance(sink.endpoint, NatsSink):
             continue
-        subject = sink.endpoint.subject
+        name, subject = sink.name, sink.endpoint.subject
         feeders = _feeders(subject, stream["config"], consumer)
         try:
             if feeders and await _lands_in(connection, spec.endpoint, sink.endpoint, stream, feeders):

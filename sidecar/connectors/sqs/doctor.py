@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from sidecar.connectors.aws import fix_for
 from sidecar.connectors.sqs.queue import LARGEST_MESSAGE, Attributes, NoSuchQueue, Queue
-from sidecar.connectors.sqs.review import cap_too_low, feedback, most_attempts, sinks_of
+from sidecar.connectors.sqs.review import cap_too_low, feedback, most_attempts
+from sidecar.policy.destinations import sinks_of
 from sidecar.policy.endpoints import FilePath, S3Bucket, SqsQueue
 from sidecar.policy.model import FailureRule, Policy, SinkSpec, SourceSpec
 from sidecar.ports import Examination, Finding, Unavailable

@@ -5,6 +5,7 @@ import contextlib
 from urllib.parse import urlsplit
 
 from sidecar.connectors.sqs.queue import Attributes, Queue, locate, queue_name
+from sidecar.policy.destinations import sinks_of
 from sidecar.policy.endpoints import S3Bucket, SqsQueue
 from sidecar.policy.model import Policy, SinkSpec, SourceSpec
 from sidecar.ports import Misconfigured, Unavailable
@@ -19,11 +20,6 @@ async def review_source(queue: Queue, spec: SourceSpec, policy: Policy) -> list[
             raise Misconfigured(loop)
     cap = cap_too_low(spec, attributes)
     return [cap] if cap else []
-
-
-def sinks_of(spec: SourceSpec, policy: Policy) -> list[SinkSpec]:
-    used = {name for rule in spec.failures.values() for name in rule.sinks}
-    return [sink for name, sink in policy.sinks.items() if name in used]
 
 
 def most_attempts(spec: SourceSpec) -> tuple[str, int | None]:

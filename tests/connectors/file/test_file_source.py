@@ -13,7 +13,7 @@ from sidecar.connectors.file import source as source_module
 from sidecar.connectors.file.lines import Lines
 from sidecar.connectors.file.source import make_source
 from sidecar.policy.endpoints import FilePath
-from sidecar.policy.model import SinkSpec
+from sidecar.policy.model import FailureRule, SinkSpec
 from sidecar.ports import Misconfigured, Unavailable
 from tests.support.intake import Intake, closing, eventually, policy_for, running, source_spec
 
@@ -235,7 +235,7 @@ async def test_a_sink_on_the_source_or_its_checkpoint_is_refused_by_any_link(
 ):
     file_source.checkpoint.touch()
     link(getattr(file_source, shared), tmp_path / "dead.jsonl")
-    spec = source_spec(file_source.endpoint)
+    spec = source_spec(file_source.endpoint, failures={"invalid": FailureRule(attempts=1, sinks=("dlq",))})
     sinks = {"dlq": SinkSpec(name="dlq", endpoint=FilePath(path=tmp_path / "dead.jsonl"))}
     with pytest.raises(Misconfigured, match="sink `dlq`"):
         await make_source(spec).review(spec, policy_for(spec, tmp_path, sinks=sinks))

@@ -150,6 +150,10 @@ async def test_a_sink_that_feeds_its_source_fails_under_any_address(kafka_server
     assert_only(found, "fail", "feeds the source `main`", "a topic that no source reads")
 
 
+async def test_a_sink_may_feed_a_source_that_uses_another(kafka_source, kafka_sink):
+    assert faults(await examine_sink(kafka_sink, kafka_source, ("disk",), topic=kafka_source.topic)) == []
+
+
 async def test_a_sink_that_is_too_small_warns_unless_a_roomy_one_follows(kafka_source, kafka_sink):
     assert_only(await examine_sink(kafka_sink, kafka_source), "warn", "too small", "max.message.bytes")
     assert faults(await examine_sink(kafka_sink, kafka_source, chain=("dlq", "disk"))) == []

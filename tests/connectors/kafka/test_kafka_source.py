@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from sidecar.policy.model import FailureRule
 from sidecar.ports import Misconfigured, Unavailable
 from tests.support.intake import Intake, eventually, policy_for, running, source_spec
 from tests.support.kafka import KafkaSinkRig, KafkaSourceRig
@@ -178,13 +179,15 @@ async def test_a_broker_that_is_not_there_is_named_and_the_next_server_is_tried(
 
 
 async def test_review_refuses_a_sink_that_feeds_the_source_under_another_address(kafka_source, tmp_path):
-    server, spec = kafka_source.server, source_spec(kafka_source.endpoint)
+    server, next_tier = kafka_source.server, source_spec(kafka_source.endpoint)
+    spec = source_spec(kafka_source.endpoint, failures={"invalid": FailureRule(attempts=1, sinks=("dlq",))})
     apart = sink_spec(KafkaSinkRig(server))
     looped = sink_spec(KafkaSinkRig(server), topic=kafka_source.topic, **with_sasl(server))
     source = source_of(kafka_source)
     await source.open()
     try:
         assert await source.review(spec, policy_for(spec, tmp_path, sinks={"dlq": apart})) == []
+        assert await source.review(next_tier, policy_for(next_tier, tmp_path, sinks={"dlq": looped})) == []
         with pytest.raises(Misconfigured, match="`dlq` feeds the source `main`"):
             await source.review(spec, policy_for(spec, tmp_path, sinks={"dlq": looped}))
     finally:

@@ -23,7 +23,9 @@ def examine(tmp_path, nats_source):
         sinks = {"file": FilePath(path=tmp_path / "dead.jsonl"), **dict(sinks)}
         source = source_spec(nats_source.endpoint, failures={"invalid": FailureRule(attempts=1, sinks=chain)})
         if isinstance(rig, NatsSourceRig):
-            spec = source = source_spec(endpoint)
+            spec = source = source_spec(
+                endpoint, failures={"app_error": FailureRule(attempts=5, sinks=chain)}
+            )
         else:
             spec = (SinkSpec if isinstance(rig, NatsSinkRig) else StoreSpec)(name="it", endpoint=endpoint)
         specs = {name: SinkSpec(name=name, endpoint=sink) for name, sink in sinks.items()}
@@ -105,7 +107,9 @@ async def test_a_durable_that_could_not_be_created_or_would_get_nothing(nats_ser
 async def test_a_sink_that_would_feed_a_durable_not_yet_created(nats_server, examine):
     rig = NatsSourceRig(nats_server, durable=False)
     sink = NatsSink(servers=(nats_server.url,), subject=f"{rig.stream}.dead")
-    assert_one_fault(await examine(rig, {"dlq": sink}), "fail", "sink `dlq` would feed source `main`")
+    assert_one_fault(
+        await examine(rig, {"dlq": sink}, ("dlq",)), "fail", "sink `dlq` would feed source `main`"
+    )
 
 
 @pytest.mark.parametrize(

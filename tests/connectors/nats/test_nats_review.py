@@ -6,7 +6,7 @@ import pytest
 
 from sidecar.connectors import registry
 from sidecar.policy.endpoints import NatsSink
-from sidecar.policy.model import SinkSpec
+from sidecar.policy.model import FailureRule, SinkSpec
 from sidecar.ports import Misconfigured
 from tests.support.intake import closing, policy_for, source_spec
 from tests.support.nats import NatsSinkRig, NatsSourceRig
@@ -15,8 +15,9 @@ from tests.support.processes import free_port
 
 @pytest.fixture
 def review(tmp_path):
-    async def review(rig, sink_subject=None, sink_url=None, **changes):
-        spec = source_spec(dataclasses.replace(rig.endpoint, **changes))
+    async def review(rig, sink_subject=None, sink_url=None, uses=("dlq",), **changes):
+        failures = {"app_error": FailureRule(attempts=5, sinks=uses)}
+        spec = source_spec(dataclasses.replace(rig.endpoint, **changes), failures=failures)
         sink = NatsSink(servers=(sink_url or rig.server.url,), subject=sink_subject)
         sinks = {"dlq": SinkSpec(name="dlq", endpoint=sink)} if sink_subject else {}
         async with closing(registry.make_source(spec)) as source:
@@ -106,3 +107,9 @@ async def test_a_loop_through_a_subject_transform_is_found(nats_server, review):
     )
     with pytest.raises(Misconfigured, match="loop"):
         await review(rig, f"{name}.dead.x", subject=f"{name}.in.x")
+
+
+async def test_only_a_sink_that_the_source_uses_may_not_feed_it(nats_source, review):
+    assert await review(nats_source, nats_source.subject, uses=()) == []
+    with pytest.raises(Misconfigured, match="loop"):
+        await review(nats_source, nats_source.subject)
