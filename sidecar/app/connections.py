@@ -192,7 +192,7 @@ class _Connection(asyncio.Protocol):
                 self.data_received(data)
         if self._done is not None:
             delimited = b"content-length" in self._headers or b"transfer-encoding" in self._headers
-            if self._status >= 200 and not delimited and exc is None:
+            if self._status >= 200 and not delimited:
                 self._finish(Response(self._status, self._headers, b"".join(self._body)))
             else:
                 self._finish(Lost(True, "the app dropped the connection without an answer"))

@@ -69,11 +69,14 @@ class Stuck:
         self._seen: tuple[str, int] | None = None
         self._since: float | None = None
 
-    def to_blame(self, now: float, part: str, successes: int, blame_after: float) -> bool:
+    def to_blame(self, now: float, part: str, successes: int, blame_after: float, alone: bool = True) -> bool:
         """Record an outage met at `part`, which has served `successes` requests so far."""
         seen, self._seen = self._seen, (part, successes)
         if seen is None or seen[0] != part or successes <= seen[1]:
             return False
         if self._since is None:
             self._since = now
-        return now - self._since >= blame_after
+        overdue = now - self._since >= blame_after
+        if overdue and not alone:
+            self._seen = seen  # The evidence stands until its batch is split down to one.
+        return overdue

@@ -36,8 +36,9 @@ class Backlog:
             job = Job(message, now, wall)
             held[job] = None
             count(message.partition, 1, job.size)
-            if message.deliveries > 1 and (history := self._deferred.pop(message.id, None)):
+            if self._deferred and (history := self._deferred.pop(message.id, None)):
                 job.history, job.received_at = history, history.received_at
+                job.spent = 0 if message.deliveries else history.spent
             if ordering != "none" and (lane := lane_of(message, ordering)) is not None:
                 job.lane = lane
                 if not self.lanes.join(lane, job):
@@ -58,7 +59,11 @@ class Backlog:
 
     def defer(self, job: Job) -> None:
         self.remove(job)
-        self._deferred[job.id] = job.remember()
+        self._keep_history(job)
+
+    def _keep_history(self, job: Job) -> None:
+        history = self._deferred[job.message.id] = job.remember()
+        history.spent = job.spent
         if len(self._deferred) > REMEMBERED_RETRIES:
             self._deferred.popitem(last=False)
 
@@ -79,4 +84,7 @@ class Backlog:
         for job in jobs:
             self.lanes.dissolve(job.lane)
             job.lane = None
+            # It may be why the app is away. Forgotten, it would kill the app afresh for ever.
+            if job.history is not None and job.history.crashed:
+                self._keep_history(job)
             self.remove(job)

@@ -19,6 +19,7 @@ class History:
     crashed: bool = False  # It goes with nothing else in flight from any source.
     slow: bool = False  # Its next timeout would be its last, so it goes with nothing else of its source.
     outages: int = 0
+    spent: int = 0  # Attempts counted here, kept while it is handed back to a broker that counts none.
     stuck: Stuck = field(default_factory=Stuck)
 
 

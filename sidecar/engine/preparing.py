@@ -13,6 +13,7 @@ from sidecar.engine.job import Job
 from sidecar.engine.parts import MeasuredStore
 from sidecar.engine.runtime import describe
 from sidecar.message import BLOB_UNREADABLE, MALFORMED, Failure
+from sidecar.policy.model import FetchStep
 from sidecar.ports import Failed, Unavailable
 from sidecar.steps.pipeline import Pipeline
 from sidecar.steps.work import UNPARSED, Work
@@ -47,6 +48,8 @@ class Preparer:
         }
         pipeline = Pipeline(flow.spec, stores, self._violation)
         self._plan = _Plan(pipeline, make_dialect(runtime.policy.app, flow.spec))
+        if not any(isinstance(step, FetchStep) for step in flow.spec.steps):
+            flow.waits.end("store")
 
     def needs(self, job: Job) -> int:
         return job.needs or self._budget.last_use

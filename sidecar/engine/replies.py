@@ -73,9 +73,10 @@ class Replies:
 
     def _lost(self, parcel: Parcel, lost: Lost, now: float) -> None:
         self._flow.runtime.link.doubt()
+        if lost.sent:
+            for job in parcel.jobs:
+                job.remember().crashed = True
         if lost.sent and parcel.dropped:
-            if len(parcel.jobs) == 1:
-                parcel.jobs[0].remember().crashed = True
             self._failed_whole(parcel, Failure(APP_CRASH, f"{lost.detail}, even sent alone", STEP), now)
         else:
             self._send_again(parcel, parcel.jobs, parcel.dropped or lost.sent, first=not lost.sent)
@@ -86,7 +87,9 @@ class Replies:
         to_blame = busy.can_blame and [
             job
             for job in parcel.jobs
-            if job.remember().stuck.to_blame(now, "app", self._successes, outage.blame_after)
+            if job.remember().stuck.to_blame(
+                now, "app", self._successes, outage.blame_after, len(parcel.jobs) == 1
+            )
         ]
         if to_blame and len(parcel.jobs) > 1:
             self._split(parcel)
