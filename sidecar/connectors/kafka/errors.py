@@ -23,6 +23,7 @@ _MEANINGS: dict[type[BaseException], str] = {
     errors.RecordListTooLargeError: "too large for the topic's `segment.bytes`",
     errors.NotEnoughReplicasError: "fewer replicas are in sync than `min.insync.replicas`",
     errors.CorruptRecordException: "the broker found a corrupt record",
+    errors.UnknownMemberIdError: "the group has dropped this member",
     errors.InvalidSessionTimeoutError: "`session_timeout` is outside the broker's "
     "`group.min.session.timeout.ms` and `group.max.session.timeout.ms`",
     errors.InconsistentGroupProtocolError: "its other members don't offer the `roundrobin` assignor; "

@@ -75,6 +75,9 @@ class Group(GroupCoordinator):  # type: ignore[misc]
             async with asyncio.timeout(timeout):
                 while True:
                     await self.ensure_coordinator_known()
+                    # With no generation, a broker would take it unchecked whenever the group is empty.
+                    if self.generation < 0:
+                        raise errors.UnknownMemberIdError
                     try:
                         await self._do_commit_offsets(None, wanted)
                         return

@@ -3,11 +3,13 @@
 import asyncio
 
 import pytest
+from aiokafka.protocol.admin import DescribeGroupsRequest
+from aiokafka.protocol.group import LeaveGroupRequest
 
 from sidecar.ports import Unavailable
 from tests.support.intake import Intake, eventually, running
 from tests.support.kafka import KafkaSourceRig
-from tests.support.kafka_trials import acking, letter, sink_of, source_of
+from tests.support.kafka_trials import acking, commit, letter, sink_of, source_of
 
 
 async def test_a_rebalance_drains_then_commits_and_hands_over_only_what_was_unsettled(kafka_server):
@@ -35,6 +37,21 @@ async def test_a_rebalance_drains_then_commits_and_hands_over_only_what_was_unse
                 first.ack(message)
             assert not await first.drained(), "the other member's partition has work left"
     assert rig.committed() == [1, 1]
+
+
+async def test_a_member_that_the_group_has_dropped_commits_nothing(kafka_server):
+    rig = KafkaSourceRig(kafka_server, 1)
+    rig.publish([b"first", b"second", b"third"])
+    source = source_of(rig)
+    async with running(source) as intake:
+        first, *_ = await intake.wait_for(3)
+        # All while the loop stands still, as in a frozen pod: it is dropped, and another gets further.
+        [(*_, [(member, *_)])] = kafka_server.request(DescribeGroupsRequest([rig.group])).groups
+        assert kafka_server.request(LeaveGroupRequest(rig.group, member)).error_code == 0
+        commit(kafka_server, rig.group, rig.topic, 2)
+        source.ack(first)
+        await intake.wait_for(4)
+    assert (intake.bodies[3:], rig.committed()) == ([b"third"], [2])
 
 
 async def test_a_member_without_room_stays_in_the_group_past_the_poll_interval(kafka_server):
