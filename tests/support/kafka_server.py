@@ -303,6 +303,7 @@ class KafkaServer:
             "log.cleaner.backoff.ms": 200,
             "log.cleaner.dedupe.buffer.size": 4 << 20,
             "log.index.size.max.bytes": 1 << 20,
+            "quota.window.num": 3,
             "num.network.threads": 2,
             "num.io.threads": 4,
             "background.threads": 2,

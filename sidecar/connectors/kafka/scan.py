@@ -1,5 +1,6 @@
 """Reads a stretch of one partition with no group, a fetch at a time."""
 
+import asyncio
 from collections.abc import AsyncGenerator
 from functools import partial
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from aiokafka import TopicPartition, errors
 
 from sidecar.connectors.kafka.batches import Corrupt, decode, split
-from sidecar.connectors.kafka.cluster import RECORDS, Cluster
+from sidecar.connectors.kafka.cluster import RECORDS, RETRY_DELAY, Cluster
 from sidecar.connectors.kafka.errors import outage
 from sidecar.connectors.kafka.fetch import fetch
 from sidecar.connectors.kafka.lookups import EARLIEST, log_offsets, patiently
@@ -44,7 +45,9 @@ async def _fetch(cluster: Cluster, place: TopicPartition, position: int, size: i
     """Where the answer starts, its bytes and its aborted transactions."""
     topic, number = place
     node, wanted = cluster.leader(topic, number), [(topic, number, position)]
-    [(_, _, code, _, aborted, data)] = await fetch(cluster, node, RECORDS, wanted, 0, size, size)
+    while not (answers := await fetch(cluster, node, RECORDS, wanted, 0, size, size)):
+        await asyncio.sleep(RETRY_DELAY)  # Over a quota. The broker holds the next request until it is met.
+    [(_, _, code, _, aborted, data)] = answers
     if code == errors.OffsetOutOfRangeError.errno:
         earliest = (await log_offsets(cluster, [place], EARLIEST))[place]
         if earliest > position:  # Retention got there first.
