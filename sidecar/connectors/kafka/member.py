@@ -13,7 +13,7 @@ from sidecar.connectors.kafka.fetcher import Fetcher
 from sidecar.connectors.kafka.group import COMMIT_TIMEOUT, Group
 from sidecar.connectors.kafka.mishaps import Mishaps
 from sidecar.connectors.kafka.partition import Partition, id_prefix
-from sidecar.connectors.kafka.positions import commit_note, standings
+from sidecar.connectors.kafka.positions import commit_note, starts
 from sidecar.policy.endpoints import KafkaSource
 from sidecar.ports import Denied, Intake, Unavailable
 
@@ -138,11 +138,11 @@ class Member:
     async def _locate(self, places: list[TopicPartition]) -> list[Partition]:
         if any(self._cluster.leader(*place) < 0 for place in places):
             await self._cluster.refresh()  # The group's leader may know of partitions that we don't.
-        found = await standings(self._cluster, self._endpoint.group, places, self.starts_at_end)
+        found = await starts(self._cluster, self._endpoint.group, places, self.starts_at_end)
         partitions = []
-        for place, standing in found.items():
+        for place, (start, committed) in sorted(found.items()):
             prefix = id_prefix(self._cluster_id, self._topics[place.topic], place.partition)
-            partitions.append(Partition(place, prefix, standing.start, standing.committed))
+            partitions.append(Partition(place, prefix, start, committed))
         # With `start: latest`, a restart before the first commit would begin at a later end.
         await self._commit(partitions, self._cluster.timeout)
         return partitions

@@ -54,3 +54,19 @@ async def standings(
         else:
             found[place] = Standing(first, end, commit.offset, commit.offset)
     return found
+
+
+async def starts(
+    cluster: Cluster,
+    group: str,
+    places: Collection[TopicPartition],
+    starts_at_end: Callable[[TopicPartition], bool],
+) -> dict[TopicPartition, tuple[int, int | None]]:
+    """Each `start` and `committed`. A commit needs no leader, so an offline partition holds up no other."""
+    found: dict[TopicPartition, tuple[int, int | None]] = {
+        place: (commit.offset, commit.offset)
+        for place, commit in (await commits(cluster, group, places) if places else {}).items()
+        if not _is_for_earlier_topic(cluster, place.topic, commit.note)
+    }
+    new = await standings(cluster, group, [place for place in places if place not in found], starts_at_end)
+    return found | {place: (standing.start, standing.committed) for place, standing in new.items()}
