@@ -97,6 +97,17 @@ def test_each_id_goes_once_a_source_counting_from_its_latest_copy_in_any_sink(
     assert (stored(sidecar.letters()), file_sink.letters()) == ([("b", 0)], [])
 
 
+def test_another_message_under_an_accepted_id_is_not_removed_unsent(sidecar, app, policy):
+    """Kafka gives an offset out again after an unclean election."""
+    store_in_file(sidecar.dead_letters, [letter("a", b"old"), letter("a", b"new"), letter("a", b"old")])
+    result = replay(sidecar, policy, "--remove")
+    assert [envelope["message"]["body"] for envelope in sidecar.letters()] == ["new"]
+    assert "kept 1 record" in result.stderr
+
+    replay(sidecar, policy, "--remove")
+    assert ([request.body for request in app.requests], sidecar.letters()) == ([b"old", b"new"], [])
+
+
 def test_a_run_of_poison_ends_whatever_the_limit_the_outage_rule_or_unlimited_attempts_say(
     sidecar, app, policy
 ):

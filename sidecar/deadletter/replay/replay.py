@@ -129,12 +129,12 @@ class Replay:
         self._sending = None
 
     async def _letters(self, source: str) -> Letters:
-        """Every copy holds the same message, so the first goes, keeping the order in which they failed."""
+        """The first copy of each goes, keeping the order in which they failed."""
         left = self._chosen[source]
         sinks = [sink for sink in self._sinks if sink.name in self._holders[source]]
         async with aclosing(self._scanner.scan(sinks, None)) as records:
             async for letter, *_ in records:
-                if self._source_of(letter) == source and (latest := self._ledger.take(source, letter.id)):
+                if self._source_of(letter) == source and (latest := self._ledger.take(source, letter)):
                     yield letter, latest
                     if not (left := left - 1):
                         return
@@ -150,16 +150,24 @@ class Replay:
                 self._console.note(f"note: records stay in `{sink.name}`: a {kind} sink can't remove any")
 
     async def _remove_from(self, sink: SinkSpec) -> None:
-        scanner, removed = self._scanner, 0
+        scanner, removed, unsent = self._scanner, 0, 0
         async with aclosing(scanner.scan([sink], "removing from")) as records:
             async for letter, _, record, reader in records:
                 if (source := self._source_of(letter)) and self._ledger.is_accepted(source, letter.id):
+                    if not self._ledger.was_sent(source, letter):
+                        unsent += 1
+                        continue
                     try:
                         await reader.remove(record)
                     except Unavailable as error:
                         scanner.fail(sink.name, error)
                         break
                     removed += 1
+        if unsent:
+            self._console.note(
+                f"warning: kept {counted(unsent, 'record')} in `{sink.name}` with an accepted id but another "
+                "message; replay again to send them"
+            )
         if sink.name in scanner.failed:  # A reader may hold removals back until it closes.
             self._console.note(f"warning: records of accepted letters may remain in `{sink.name}`")
         else:
