@@ -1,0 +1,174 @@
+"""When a message that keeps meeting an outage is at last held to account, and when it never is."""
+
+import asyncio
+
+import pytest
+
+from sidecar.policy.model import BatchSpec
+from tests.engine.stage import EPOCH, FETCH, Reply, names, staged
+
+BLAME_AFTER = 100.0
+SOON = {"blame_after": BLAME_AFTER}
+
+each_broker = pytest.mark.parametrize("leases", [False, True], ids=["log", "queue"])
+
+
+@each_broker
+@staged
+async def test_a_lone_503_spends_attempts_only_after_blame_after(stage, leases):
+    stage.script = lambda seen: 503 if "stuck" in seen.ids else 200
+    stage.start(stage.source(leases=leases, outage=SOON))
+    stage.publish("stuck")
+    await stage.trickle(2 * BLAME_AFTER, every=1)
+    assert stage.given_up == [("stuck", "app_error", 5)]
+    assert {seen.attempts[0] for seen in stage.tries("stuck") if seen.at < BLAME_AFTER} == {1}
+    assert len(stage.accepted) == 200
+    assert stage.waits() == []
+
+
+@each_broker
+@staged
+async def test_a_lone_store_error_ends_as_blob_unreadable_after_blame_after(stage, leases):
+    stage.store.denied.add("stuck")
+    stage.start(stage.source(leases=leases, steps=(FETCH,), outage=SOON))
+    stage.publish("stuck")
+    await stage.trickle(2 * BLAME_AFTER, every=1)
+    assert stage.given_up == [("stuck", "blob_unreadable", 3)]
+    letter = next(outcome.letter for outcome in stage.outcomes if outcome.letter)
+    assert letter.failed_at - EPOCH > BLAME_AFTER
+    assert "access denied" in letter.detail
+    assert letter.blob.key == "stuck"
+    assert stage.waits() == []
+
+
+@staged
+async def test_a_lone_429_never_spends_an_attempt(stage):
+    stage.script = lambda seen: 429 if "stuck" in seen.ids else 200
+    stage.start(stage.source(outage=SOON))
+    stage.publish("stuck")
+    await stage.trickle(4 * BLAME_AFTER, every=2)
+    assert stage.given_up == []
+    assert {seen.attempts[0] for seen in stage.tries("stuck")} == {1}
+    assert len(stage.accepted) == 200
+
+
+@pytest.mark.parametrize("part", ["app", "store"])
+@staged
+async def test_an_outage_that_all_meet_blames_none_however_long_it_lasts(stage, part):
+    stage.start(stage.source(steps=(FETCH,), outage=SOON))
+    await stage.trickle(5, every=1)
+    stage.script, stage.store.down = lambda seen: 503, part == "store"
+    await stage.trickle(10 * BLAME_AFTER, every=50)
+    assert stage.waits() == [part]
+    stage.script, stage.store.down = lambda seen: 200, False
+    await stage.settled()
+    assert [(outcome.kind, outcome.attempts) for outcome in stage.outcomes] == [("accepted", 1)] * 25
+
+
+@staged
+async def test_a_lone_503_in_a_batch_is_given_up_without_its_companions(stage):
+    stage.script = lambda seen: 503 if "stuck" in seen.ids else 200
+    stage.start(stage.source(deliver={"batch": BatchSpec(size=8)}, outage=SOON))
+    stage.publish("stuck", *names("companion", 7))
+    await stage.trickle(3 * BLAME_AFTER, every=1)
+    assert stage.given_up == [("stuck", "app_error", 5)]
+    assert set(names("companion", 7)) <= set(stage.accepted)
+    assert min(len(seen.ids) for seen in stage.tries("stuck") if seen.at < BLAME_AFTER) > 4  # Never halved.
+
+
+@staged
+async def test_a_lone_503_in_an_ordered_batch_is_given_up_while_another_partition_succeeds(stage):
+    stage.script = lambda seen: 503 if "stuck" in seen.ids else 200
+    deliver = {"batch": BatchSpec(size=16), "ordering": "partition"}
+    stage.start(stage.source(partitions=2, deliver=deliver, outage=SOON))
+    stage.publish("stuck", *names("behind", 20))
+    await stage.trickle(6 * BLAME_AFTER, every=2, partition=1)
+    assert stage.given_up == [("stuck", "app_error", 5)]
+    assert [name for name in stage.accepted if name.startswith("behind")] == names("behind", 20)
+
+
+@each_broker
+@pytest.mark.parametrize("batch", [None, BatchSpec(size=4)], ids=["single", "batched"])
+@pytest.mark.parametrize("restart", [10, 90], ids=["quick restart", "restart slower than release_after"])
+@staged
+async def test_a_message_that_kills_the_app_is_given_up(stage, leases, batch, restart):
+    stage.script = lambda seen: Reply(crash=restart) if "fatal" in seen.ids else 200
+    stage.start(stage.source(leases=leases, deliver={"batch": batch}))
+    stage.publish("a", "b", "fatal", "c", "d")
+    await stage.settled(within=3600)
+    assert [entry[:2] for entry in stage.given_up] == [("fatal", "app_crash")]
+    assert set(stage.accepted) == {"a", "b", "c", "d"}
+
+
+@staged
+async def test_other_traffic_runs_during_the_backoff_of_a_crash(stage):
+    stage.script = lambda seen: Reply(crash=1) if "fatal" in seen.ids else 200
+    stage.start(stage.source(failures={"app_crash": {"backoff": 60.0}}))
+    stage.publish("fatal")
+    await asyncio.sleep(10)
+    stage.publish(*names("good", 20))
+    await asyncio.sleep(1)
+    assert (len(stage.accepted), stage.given_up) == (20, [])
+    await stage.settled()
+    assert stage.given_up == [("fatal", "app_crash", 3)]
+
+
+@staged
+async def test_the_timeout_that_gives_a_message_up_is_one_that_it_met_alone(stage):
+    stage.script = lambda seen: Reply(None) if "hangs" in seen.ids else Reply(after=0.9)
+    stage.start(stage.source(deliver={"timeout": 5.0}))
+    stage.publish("hangs")
+    await stage.trickle(60, every=0.5)
+    await stage.settled()
+    assert stage.given_up == [("hangs", "app_timeout", 3)]
+    last = stage.tries("hangs")[-1]
+    assert last.beside == 0
+    assert [seen for seen in stage.requests if last.at <= seen.at < last.at + 4.99] == [last]
+
+
+@each_broker
+@staged
+async def test_the_threshold_is_that_of_the_latest_failure(stage, leases):
+    answers = iter([500, 500, 500, 422])
+    stage.script = lambda seen: next(answers)
+    stage.start(stage.source(leases=leases))
+    stage.publish("m")
+    await stage.settled()
+    assert stage.given_up == [("m", "invalid", 4)]
+    assert [round(seen.at) for seen in stage.requests] == [0, 1, 3, 7]
+
+
+@staged
+async def test_a_count_raised_by_hand_backs_still_leaves_one_more_try(stage):
+    stage.script = lambda seen: 500
+    stage.start(stage.source(leases=True))
+    stage.publish("m")
+    stage.broker().entries[1].deliveries = 20
+    await stage.settled()
+    assert [seen.attempts for seen in stage.requests] == [[21], [22]]
+    assert stage.given_up == [("m", "app_error", 22)]
+
+
+@each_broker
+@staged
+async def test_a_run_of_poison_that_has_ended_leaves_the_next_outage_its_whole_grace(stage, leases):
+    stage.script = lambda seen: 500
+    stage.start(stage.source(leases=leases))
+    stage.publish(*names("poison", 12))
+    await stage.settled(within=7200)
+    await asyncio.sleep(86400)
+    waits = stage.waits()
+    stage.publish(*names("good", 30))
+    await asyncio.sleep(1800)
+    assert {name for name, *_ in stage.given_up} == set(names("poison", 12))
+    assert waits == []
+
+
+@staged
+async def test_a_retrying_message_and_one_that_kills_a_slow_app_do_not_keep_each_other_alive(stage):
+    """Until the first ends, the second isn't committed, so it comes again with each release."""
+    stage.script = lambda seen: Reply(crash=90, after=0.1) if "fatal" in seen.ids else 500
+    stage.start(stage.source())
+    stage.publish("poison", "fatal")
+    await stage.settled(within=7200)
+    assert {entry[:2] for entry in stage.given_up} == {("poison", "app_error"), ("fatal", "app_crash")}
