@@ -13,6 +13,8 @@ from sidecar.ports import Response
 
 STEP = "deliver"
 LONGEST_RETRY_AFTER = 3600.0
+# A detail is cut to size after secrets are masked, or the start of one could be left at its end.
+_ROOMY_DETAIL = 2 * DETAIL_LIMIT
 
 
 class Busy(Struct, frozen=True):
@@ -28,14 +30,14 @@ Verdict = Failure | Busy | Mapping[str, Failure] | None
 
 
 def detail_of(response: Response) -> str:
-    text = response.body[:DETAIL_LIMIT].decode(errors="replace").strip()
+    text = response.body[:_ROOMY_DETAIL].decode(errors="replace").strip()
     if not response.status:
         return text
-    return clean_text(f"HTTP {response.status}: {text}" if text else f"HTTP {response.status}")
+    return clean_text(f"HTTP {response.status}: {text}" if text else f"HTTP {response.status}", _ROOMY_DETAIL)
 
 
 def failure(reason: str, detail: str) -> Failure:
-    return Failure(reason, clean_text(detail), STEP)
+    return Failure(reason, clean_text(detail, _ROOMY_DETAIL), STEP)
 
 
 def named_failure(reason: object, detail: str, reasons: Mapping[str, object]) -> Failure:

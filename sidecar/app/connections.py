@@ -212,7 +212,9 @@ class _Connection(asyncio.Protocol):
             self._reusable = False  # Two answers to one request: the next could be mistaken for another's.
         elif self._status >= 200:
             self._answer = Response(self._status, self._headers, b"".join(self._body))
-            self._reusable = self._parser.should_keep_alive()
+            # A 204 has no body, so one that it announces anyway would be read as the next answer.
+            stray = self._status == 204 and self._headers.get(b"content-length", b"0") != b"0"
+            self._reusable = self._parser.should_keep_alive() and not stray
         self._status, self._headers, self._body = 0, {}, []
 
     def _finish(self, reply: Response | Lost) -> None:

@@ -65,7 +65,8 @@ class Dialect(ABC):
         if (mapped := self._statuses.get(status)) is not None:
             if mapped != ACCEPTED:
                 return answers.named_failure(mapped, answers.detail_of(response), self.source.failures)
-            return self._judge_success(response, deliveries)
+            if not 200 <= status < 300:
+                return None  # Its body is an error page, not the protocol's list of results.
         if 200 <= status < 300:
             return self._judge_success(response, deliveries)
         if status in (429, 503):

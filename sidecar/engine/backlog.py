@@ -39,6 +39,8 @@ class Backlog:
             if self._deferred and (history := self._deferred.pop(message.id, None)):
                 job.history, job.received_at = history, history.received_at
                 job.spent = 0 if message.deliveries else history.spent
+                if message.part is None:
+                    job.part, job.parts = history.record
             if ordering != "none" and (lane := lane_of(message, ordering)) is not None:
                 job.lane = lane
                 if not self.lanes.join(lane, job):
@@ -63,7 +65,7 @@ class Backlog:
 
     def _keep_history(self, job: Job) -> None:
         history = self._deferred[job.message.id] = job.remember()
-        history.spent = job.spent
+        history.spent, history.record = job.spent, (job.part, job.parts)
         if len(self._deferred) > REMEMBERED_RETRIES:
             self._deferred.popitem(last=False)
 
@@ -78,13 +80,13 @@ class Backlog:
         self.untried = deque(job for job in self.untried if not job.leaving)
         self.tried = deque(job for job in self.tried if not job.leaving)
 
-    def forget(self, jobs: Collection[Job]) -> None:
+    def forget(self, jobs: Collection[Job], app_is_away: bool) -> None:
         """Whole lanes only: no successor is started."""
         self.hold_back(jobs)
         for job in jobs:
             self.lanes.dissolve(job.lane)
             job.lane = None
-            # It may be why the app is away. Forgotten, it would kill the app afresh for ever.
-            if job.history is not None and job.history.crashed:
+            # One of them may be why the app is away. If all started afresh, that would repeat for ever.
+            if app_is_away and (job.part or job.history is not None):
                 self._keep_history(job)
             self.remove(job)

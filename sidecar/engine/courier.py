@@ -95,6 +95,10 @@ class Courier:
         for job in reversed(unsent):
             self._flow.requeue(job, first=True)
 
+    def clear_suspicion(self) -> None:
+        self.breaker.reset()
+        self._replies.stop_pacing()
+
     def abandon(self) -> None:
         """Stop waiting for answers."""
         for parcel in list(self.in_flight):

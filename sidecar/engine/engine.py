@@ -135,17 +135,21 @@ class Engine:
             await close_quietly(source.close())
 
     async def _stop_when_idle(self) -> None:
-        pause, received = 0.0, -1
+        def traffic() -> int:
+            # Outcomes too: one source's dead letter can be another's next message.
+            received = sum(runner.flow.backlog.received for runner in self._runners.values())
+            return received + sum(self.ended().values())
+
+        pause, seen = 0.0, -1
         while True:
-            runners = list(self._runners.values())
-            before = sum(runner.flow.backlog.received for runner in runners)
+            runners, before = list(self._runners.values()), traffic()
             idle = all([await runner.idle() for runner in runners])
-            after = sum(runner.flow.backlog.received for runner in runners)
+            after = traffic()
             if idle and before == after and runners == list(self._runners.values()):
                 self.stop()
                 return
             # Ask again soon after any traffic, and seldom while retries wait at the broker.
-            pause, received = 0.02 if after != received else min(2 * pause, 0.5), after
+            pause, seen = 0.02 if after != seen else min(2 * pause, 0.5), after
             await asyncio.sleep(pause)
 
     async def _shut_down(self) -> None:

@@ -206,6 +206,8 @@ class Flow:
             return
         successor = self.backlog.remove(job)
         self.source.ack(job.message, confirm)
+        if self.courier.breaker.opened_at is not None and not self.backlog.held:
+            self.courier.clear_suspicion()  # It was poison after all, and the next outage is a new one.
         if successor is None:
             return
         if successor.decided:
@@ -235,7 +237,7 @@ class Flow:
         jobs = [job for job in jobs if not job.gone]
         for job in jobs:
             self._call_off(job)
-        self.backlog.forget(jobs)
+        self.backlog.forget(jobs, app_is_away=not self.runtime.link.up)
         self.courier.recall()
         self.writer.drop_forgotten()
         self.wake()

@@ -20,6 +20,7 @@ class History:
     slow: bool = False  # Its next timeout would be its last, so it goes with nothing else of its source.
     outages: int = 0
     spent: int = 0  # Attempts counted here, kept while it is handed back to a broker that counts none.
+    record: tuple[int | None, int] = (None, 1)  # The job's `part` and `parts`, kept likewise.
     stuck: Stuck = field(default_factory=Stuck)
 
 

@@ -53,7 +53,7 @@ class Replies:
             self._busy(parcel, verdict, now)
             return
         if self._courier.breaker.opened_at is None:
-            self._stop_pacing()
+            self.stop_pacing()
         if isinstance(verdict, Failure):
             self._failed_whole(parcel, verdict, now)
         else:
@@ -171,9 +171,9 @@ class Replies:
         if courier.breaker.streak:
             courier.breaker.reset()
         if courier.pacer.failing:
-            self._stop_pacing()
+            self.stop_pacing()
 
-    def _stop_pacing(self) -> None:
+    def stop_pacing(self) -> None:
         self._courier.pacer.succeeded()
         self._flow.waits.end(_WAIT)
 

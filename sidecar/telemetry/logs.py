@@ -45,7 +45,7 @@ class Log:
         return _RANK[severity] >= self._least
 
     def safe(self, text: str, limit: int = _LONGEST_FIELD) -> str:
-        return clean_text(mask(text, self._secrets) if self._secrets else text, limit)
+        return clean_text(mask(text, self._secrets), limit)
 
     def write(self, severity: Severity, event: str, /, **fields: object) -> None:
         if not self.shows(severity):
