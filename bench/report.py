@@ -1,0 +1,127 @@
+"""The figures as Markdown tables and a chart."""
+
+import os
+import platform
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from bench.trials import Figures
+from tests.support.processes import ROOT
+
+Medians = dict[tuple[str, str], Figures]
+
+BROKERS = {"nats": "NATS", "kafka": "Kafka"}
+DRAINS = {
+    "sidecar": "sidecar, one message a request",
+    "sidecar-batch": "sidecar, batches of 100",
+    "obvious": "the obvious consumer",
+    "faststream": "FastStream",
+    "floor": "the client, only reading and acking",
+    "sidecar-invalid": "sidecar, 10% invalid",
+    "sidecar-tenfold": "sidecar, ten times the backlog",
+    "sidecar-blobs": "sidecar, a 4 KiB blob each",
+    "obvious-blobs": "the obvious consumer, a 4 KiB blob each",
+}
+LATENCIES = {"sidecar-latency": "sidecar", "obvious-latency": "the obvious consumer"}
+CASES = (*DRAINS, *LATENCIES, "sidecar-idle")
+_CHARTED = ("obvious", "faststream", "sidecar", "sidecar-batch")
+
+# What is measured, its figure over another's (or alone), the unit, and the least or the most that it may be.
+_TARGETS = (
+    ("one message a request, against the obvious consumer", "cpu", "obvious", "sidecar", "x", 10, None),
+    ("the same, against FastStream", "cpu", "faststream", "sidecar", "x", 3, None),
+    ("batches, against the obvious consumer", "cpu", "obvious", "sidecar-batch", "x", 16, None),
+    ("with blobs, against the obvious consumer", "cpu", "obvious-blobs", "sidecar-blobs", "x", 3, None),
+    ("10% invalid, against all valid", "cpu", "sidecar", "sidecar-invalid", "x", 0.7, None),
+    (
+        "p99 latency, against the obvious consumer's",
+        "p99",
+        "sidecar-latency",
+        "obvious-latency",
+        "x",
+        None,
+        1,
+    ),
+    ("peak memory", "memory", "sidecar", None, " MiB", None, 80),
+    ("peak memory at ten times the backlog", "memory", "sidecar-tenfold", "sidecar", "x", None, 1.1),
+    ("idle, share of a core", "core", "sidecar-idle", None, "%", None, 1),
+)
+
+
+def tables(medians: Medians, runs: dict[tuple[str, str], list[Figures]], rounds: int, messages: int) -> str:
+    brokers = [broker for broker in BROKERS if any(key[0] == broker for key in medians)]
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    machine = f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}"
+
+    def spread(key: tuple[str, str], name: str, digits: int) -> str:
+        values = [run[name] for run in runs[key]]
+        return f"{medians[key][name]:,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})"
+
+    def rows(cases: dict[str, str], cells: Callable[[tuple[str, str]], list[str]]) -> list[list[str]]:
+        keys = [(broker, case) for broker in brokers for case in cases if (broker, case) in medians]
+        return [[BROKERS[key[0]], cases[key[1]], *cells(key)] for key in keys]
+
+    drains = rows(
+        DRAINS, lambda k: [f"{medians[k]['rate']:,.0f}", spread(k, "cpu", 1), f"{medians[k]['memory']:.0f}"]
+    )
+    latencies = rows(
+        LATENCIES, lambda k: [f"{medians[k]['p50']:.2f}", spread(k, "p99", 2), f"{medians[k]['cpu']:.0f}"]
+    )
+    return "\n\n".join(
+        [
+            f"Medians of {rounds} rounds, with their range where it matters, on a backlog of {messages:,}. "
+            f"Linux, Python {platform.python_version()},\n"
+            f"{machine}, shared by the broker, the app and the contender.",
+            _table(["", "target", *(BROKERS[broker] for broker in brokers)], _target_rows(medians, brokers)),
+            _table(["broker", "contender", "messages a second", "CPU µs a message", "peak MiB"], drains),
+            _table(
+                ["broker", "at 1,000 messages a second", "p50 ms", "p99 ms", "CPU µs a message"], latencies
+            ),
+        ]
+    )
+
+
+def _target_rows(medians: Medians, brokers: list[str]) -> list[list[str]]:
+    rows = []
+    for title, figure, over, under, unit, least, most in _TARGETS:
+        row = [title, f"at least {least}{unit}" if least else f"at most {most}{unit}"]
+        for broker in brokers:
+            if (broker, over) not in medians or (under and (broker, under) not in medians):
+                row.append("not run")
+                continue
+            value = medians[broker, over][figure] / (medians[broker, under][figure] if under else 1)
+            met = value >= least if least else value <= most
+            row.append(f"{value:.{2 if value < 10 else 1}f}{unit}" + ("" if met else " **missed**"))
+        rows.append(row)
+    return rows
+
+
+def _table(head: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *rows])
+
+
+def chart(medians: Medians) -> str:
+    rates = {(broker, case): 1e6 / medians[broker, case]["cpu"] for broker in BROKERS for case in _CHARTED}
+    parts, y = ['<text x="16" y="26" font-weight="bold">Messages handled for each second of CPU</text>'], 30
+    for broker, title in BROKERS.items():
+        parts.append(f'<text x="16" y="{(y := y + 28)}" font-weight="bold">{title}</text>')
+        for case in _CHARTED:
+            y, width = y + 26, round(400 * rates[broker, case] / max(rates.values()))
+            colour = "#1f6feb" if case.startswith("sidecar") else "#8c959f"
+            parts += [
+                f'<text x="250" y="{y}" text-anchor="end">{DRAINS[case]}</text>',
+                f'<rect x="260" y="{y - 15}" width="{width}" height="20" fill="{colour}"/>',
+                f'<text x="{268 + width}" y="{y}">{rates[broker, case]:,.0f}</text>',
+            ]
+    size = f'width="740" height="{y + 22}"'
+    opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="14">'
+    return "\n".join([opening, f'<rect {size} fill="white"/>', *parts, "</svg>\n"])
+
+
+def write(text: str, medians: Medians) -> None:
+    page = ROOT / "docs" / "performance.md"
+    page.with_suffix(".svg").write_text(chart(medians))
+    before, _, rest = page.read_text().partition("<!-- figures -->")
+    after = rest.partition("<!-- end -->")[2]
+    page.write_text(f"{before}<!-- figures -->\n{text}\n<!-- end -->{after}")
