@@ -29,6 +29,9 @@ class HttpApp:
         self._spec = spec
         self._idle: list[_Connection] = []
         self._closed = False
+        # Most answers repeat the last one byte for byte, and comparing is cheaper than parsing.
+        self._usual_bytes = b""
+        self._usual = Response(NOT_HTTP, {}, b"")
 
     async def reach(self) -> None:
         # The connection is closed at once: left idle, it would tie up one of a synchronous server's workers.
@@ -167,6 +170,11 @@ class _Connection(asyncio.Protocol):
             self._leave_pool()
             self.abort()
             return
+        app, whole = self._app, not self._received
+        if whole and data == app._usual_bytes:
+            self._reusable = True
+            self._finish(app._usual)
+            return
         self._received += len(data)
         try:
             self._parser.feed_data(data)
@@ -174,6 +182,8 @@ class _Connection(asyncio.Protocol):
             self._reusable = False
             self._answer = self._answer or Response(NOT_HTTP, {}, b"the answer is not HTTP")
         if self._answer is not None:
+            if whole and self._reusable and not self._headers:
+                app._usual_bytes, app._usual = data, self._answer
             self._finish(self._answer)
         elif self._received > MAX_ANSWER:
             self._reusable = False

@@ -1,13 +1,14 @@
 """Message text as HTTP header values, such that none of it can end a header or start another."""
 
 import re
+import string
 import time
 from functools import lru_cache
 from urllib.parse import quote_from_bytes
 
 from sidecar.message import Headers
 
-_UNRESERVED = re.compile(rb"[A-Za-z0-9._~-]*")
+_UNRESERVED = (string.ascii_letters + string.digits + "._~-").encode()
 _TOKEN = rb"[A-Za-z0-9!#$%&'*+.^_`|~-]+"
 _WELL_FORMED = {
     "content-type": re.compile(rb'%s/%s( *; *%s=(%s|"[ !#-\[\]-~]*"))*' % ((_TOKEN,) * 4)),
@@ -17,6 +18,7 @@ _WELL_FORMED = {
     "tracestate": re.compile(rb"[a-z0-9][a-z0-9_*/@-]*=[ -~]*[!-~]"),
 }
 _LONGEST_PASSED_ON = 512
+_MILLIS = tuple(f".{millis:03}Z" for millis in range(1000))
 _YEAR_10000 = 253402300800
 
 
@@ -25,7 +27,7 @@ def raw(text: str) -> bytes:
 
 
 def escape(value: bytes) -> str:
-    return value.decode() if _UNRESERVED.fullmatch(value) else quote_from_bytes(value, safe="")
+    return quote_from_bytes(value, safe="") if value.translate(None, _UNRESERVED) else value.decode()
 
 
 @lru_cache(maxsize=256)
@@ -56,4 +58,4 @@ def _second(seconds: int) -> str:
 def rfc3339(timestamp: float) -> str:
     """With the whole seconds cached, this takes a fifth of the time that `datetime` does."""
     seconds, millis = divmod(int(timestamp * 1000 + 0.5), 1000)
-    return f"{_second(seconds)}.{millis:03}Z"
+    return f"{_second(seconds)}{_MILLIS[millis]}"

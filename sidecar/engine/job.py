@@ -24,42 +24,44 @@ class History:
     stuck: Stuck = field(default_factory=Stuck)
 
 
+@dataclass(slots=True, eq=False)
 class Job:
     """Always in one place: behind its lane's head, ready, running, asleep, at the limit, or at a sink."""
 
-    # Class-level defaults keep a job cheap to make.
+    message: Message
+    held_since: float
+    received_at: float
+    id: str = ""
+    size: int = 0
     lane: Hashable = None
     history: History | None = None
-    spent = 0  # Attempts spent here since receipt.
-    needs = 0  # Bytes to set aside before it starts again.
+    spent: int = 0  # Attempts spent here since receipt.
+    needs: int = 0  # Bytes to set aside before it starts again.
     part: int | None = None
-    parts = 1
+    parts: int = 1
     timer: asyncio.TimerHandle | None = None
     task: asyncio.Task[None] | None = None
-    leaving = False  # Its partition is being revoked: it may finish, but not start.
-    gone = False  # Settled or forgotten. Whatever still refers to it must leave it alone.
+    leaving: bool = False  # Its partition is being revoked: it may finish, but not start.
+    gone: bool = False  # Settled or forgotten. Whatever still refers to it must leave it alone.
 
     # Set for each attempt.
-    turn = 0
-    attempt = 1
+    turn: int = 0
+    attempt: int = 1
     work: Work | None = None
     payload: bytes | None = None
-    encoded = b""
+    encoded: bytes = b""
 
     # In an ordered batch: it runs ahead of its turn, and what comes of it waits until it is its lane's head.
-    follows = False
-    decided = False
+    follows: bool = False
+    decided: bool = False
     failure: Failure | None = None
 
-    def __init__(self, message: Message, held_since: float, received_at: float) -> None:
-        self.message = message
+    def __post_init__(self) -> None:
+        message = self.message
         self.id = message.id
-        self.held_since = held_since
-        self.received_at = received_at
-        size = len(message.body or b"") + len(message.key or b"")
+        self.size = len(message.body or b"") + len(message.key or b"")
         for name, value in message.headers:
-            size += len(name) + len(value or b"")
-        self.size = size
+            self.size += len(name) + len(value or b"")
 
     def remember(self) -> History:
         if self.history is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from sidecar.app.dialect import Dialect
@@ -18,24 +19,23 @@ if TYPE_CHECKING:
 _FRAME_BYTES = 16
 
 
+@dataclass(slots=True, eq=False)
 class Parcel:
-    size = _FRAME_BYTES
-    dropped = False  # It lost its connection before, so it goes with nothing else in flight from any source.
-    slow = False  # It goes with nothing else in flight from its source.
+    jobs: list[Job]
+    path: str
+    dialect: Dialect
+    size: int = _FRAME_BYTES
+    dropped: bool = False  # It lost its connection before, so it goes with nothing else in flight at all.
+    slow: bool = False  # It goes with nothing else in flight from its source.
     timer: asyncio.TimerHandle | None = None
+    overdue: bool = False
 
     # Set when it is sent.
-    exchange: Exchange
-    sent_at: float
-    deadline: float
-    serial: int
-    first_in_flight = False
-    overdue = False
-
-    def __init__(self, jobs: list[Job], path: str, dialect: Dialect) -> None:
-        self.jobs = jobs
-        self.path = path
-        self.dialect = dialect
+    exchange: Exchange = field(init=False)
+    sent_at: float = field(init=False)
+    deadline: float = field(init=False)
+    serial: int = field(init=False)
+    first_in_flight: bool = field(init=False)
 
     def takes(self, job: Job, path: str, dialect: Dialect, batch: BatchSpec) -> bool:
         fits = self.size + len(job.encoded) + 1 <= batch.bytes or not self.jobs

@@ -5,6 +5,7 @@ It polls content rather than watching for events, as Kubernetes updates a Config
 
 import asyncio
 import contextlib
+import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def _read(paths: Iterable[Path]) -> Contents:
     contents: dict[Path, bytes | None] = dict.fromkeys(paths)
     for path in contents:
         with contextlib.suppress(OSError):
-            if path.is_file():  # A pipe can be read only once.
+            if os.path.isfile(path):  # A pipe can be read only once.
                 contents[path] = path.read_bytes()
     return contents
 
@@ -97,4 +98,4 @@ class Reloader:
 
     @staticmethod
     def _as_loaded(policy: Policy) -> Contents:
-        return {path: data if path.is_file() else None for path, data in policy.files.items()}
+        return {path: data if os.path.isfile(path) else None for path, data in policy.files.items()}

@@ -12,21 +12,24 @@ UNPARSED: Any = object()
 class Work:
     """Made by the engine for each attempt and dropped after it, which frees fetched and decoded bytes."""
 
-    # Class-level defaults keep the common attempt, which sets few of them, cheap to start.
-    fetched: bytes | None = None  # The body as the last `fetch` left it.
-    blob: BlobRef | None = None  # Set before the store is asked, so that a failure can name it.
-    store_answered = False  # A store said "here it is" or "no such key": it is not out.
-    step = "source"  # The step that is running, or that raised.
-    part: int | None = None  # Which record of a many-record event this attempt is for.
-    parts = 1  # `fetch` sets it on finding several records, and `part` to 0 if that was None.
-    validated: bytes | None = None  # The very bytes that a `validate` step passed as JSON.
-    body_json: Any = UNPARSED  # Caches, so that each body is parsed once.
-    original_json: Any = UNPARSED
+    __slots__ = (
+        "_claim", "blob", "body", "body_json", "fetched", "message", "original_json",
+        "part", "parts", "received_at", "step", "store_answered", "validated",
+    )  # fmt: skip
 
     def __init__(self, message: Message, received_at: float, claim: Callable[["Work", int], None]) -> None:
         self.message = message
         self.body = message.body
         self.received_at = received_at  # Unix seconds at first receipt, which ages are measured from.
+        self.fetched: bytes | None = None  # The body as the last `fetch` left it.
+        self.blob: BlobRef | None = None  # Set before the store is asked, so that a failure can name it.
+        self.store_answered = False  # A store said "here it is" or "no such key": it is not out.
+        self.step = "source"  # The step that is running, or that raised.
+        self.part: int | None = None  # Which record of a many-record event this attempt is for.
+        self.parts = 1  # `fetch` sets it on finding several records, and `part` to 0 if that was None.
+        self.validated: bytes | None = None  # The very bytes that a `validate` step passed as JSON.
+        self.body_json: Any = UNPARSED  # Caches, so that each body is parsed once.
+        self.original_json: Any = UNPARSED
         self._claim = claim
 
     def claim(self, size: int) -> None:
