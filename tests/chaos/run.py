@@ -145,8 +145,10 @@ def _see_it_through(deployment, storm, count):
             continue
         asked_at = now
         if not (left := deployment.source.unsettled()):
-            return []
-        if now - moved_at > STALL:
+            if deployment.published == count:
+                return []
+            deployment.publish_up_to(deployment.published + count // 20)  # The next fault still needs a flow.
+        elif now - moved_at > STALL:
             states = [
                 f"{each.name}: {each.process.get('/status')[1]}" for each in deployment.parts["sidecar"]
             ]

@@ -12,7 +12,7 @@ REPLICAS = 3
 
 # Seconds: within every timeout and lease of the policy, and beyond them all.
 BRIEF, LONG = (0.2, 0.45), (3.5, 4.5)
-_MESSAGES_PER_ROUND = 25_000
+_MESSAGES_PER_ROUND = 30_000
 # Shares of the messages. Publishing keeps only BACKLOG ahead of the next fault, so that some are left for it
 # however long it waits for its target.
 _FIRST, _LAST, BACKLOG = 0.02, 0.75, 0.25

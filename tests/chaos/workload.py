@@ -47,7 +47,8 @@ class Workload:
     def __init__(self, count, seed):
         self._chance = chance = random.Random(f"workload {seed}")
         self.blobs = {f"blob-{number}": chance.randbytes(chance.randint(1, 8192)) for number in range(50)}
-        kinds = list(REASONS)
+        # A hang or a crash stops its replica for seconds, so those two come half as often.
+        kinds = [*REASONS, *(kind for kind in REASONS if kind not in ("hangs", "kills"))]
         places = chance.sample(range(count), round(count * BAD_SHARE))
         bad = {number: kinds[index % len(kinds)] for index, number in enumerate(places)}
         keys = max(1, count // MESSAGES_PER_KEY)
