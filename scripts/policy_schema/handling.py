@@ -112,7 +112,9 @@ STEPS = {
         "Needs `field`, `as` or both. Fails with `malformed` or `too_large`.",
         {
             "field": field(
-                EXPRESSION, "A string to take out of the JSON. Without it, the body.", "body.data"
+                ref("bodyField"),
+                "A string to take out of the JSON; `data` is short for `body.data`. Without it, the body.",
+                "body.data",
             ),
             "as": field(_CODECS, "Decodings, in order. `auto` decompresses by magic number.", "base64"),
             "max_size": field(SIZE, "A larger result is `too_large`.", "8MiB", default="64MiB"),

@@ -90,6 +90,7 @@ VALUES: dict[str, Schema] = {
     "headerValue": {"title": "text", "type": ["string", "number", "boolean"]},
     "path": _text("a path"),
     "expression": _text("an expression"),
+    "bodyField": _text("an expression"),
     "appUrl": _text("a loopback URL"),
     "url": _text("a URL"),
     "address": _text("`host:port`"),

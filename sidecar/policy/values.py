@@ -7,9 +7,11 @@ from ipaddress import ip_address
 from pathlib import Path
 from urllib.parse import SplitResult, urlsplit
 
+from sidecar.payload.expression_checks import NAMES
 from sidecar.payload.expressions import Expression, ExpressionError
 from sidecar.policy.secrets import is_seed
 from sidecar.reading.shapes import Kind
+from sidecar.reading.suggestions import closest
 from sidecar.reading.units import BadValue
 
 _HOST_PORT = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([\w.-]*))(?::([0-9]{1,5}))?", re.ASCII)
@@ -28,6 +30,7 @@ def kinds(folder: Path) -> dict[str, Kind]:
         "path": Kind(path),
         "nkey": Kind(lambda text: text if is_seed(text) else str(path(text))),
         "expression": Kind(_expression),
+        "bodyField": Kind(_body_field),
         "appUrl": Kind(_app_url),
         "address": Kind(listen_address),
         "natsServers": Kind(_nats_servers, stand_in=_split),
@@ -80,6 +83,14 @@ def _expression(text: str) -> Expression:
         return Expression(text.strip())
     except ExpressionError as error:
         raise BadValue(f"does not compile: {error.message}", error.hint) from None
+
+
+def _body_field(text: str) -> Expression:
+    """`data` can only mean `body.data`. What may be a misspelt `body` is left to be warned of."""
+    expression = _expression(text)
+    if expression.path and closest(expression.path[0], NAMES) is None:
+        return _expression(f"body.{expression.text}")
+    return expression
 
 
 def _parse_url(text: str, schemes: tuple[str, ...]) -> SplitResult:

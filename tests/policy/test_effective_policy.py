@@ -175,3 +175,19 @@ def test_the_total_wait_doubles_up_to_the_cap():
     assert total_wait(rule) == 10 + 20 + 30 + 30
     assert total_wait(replace(rule, attempts=10**9, backoff=0)) == 0
     assert total_wait(replace(rule, attempts=None)) is None
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("Blob", "body.Blob"),
+        ("detail.payload", "body.detail.payload"),
+        ('"a-b"', 'body."a-b"'),
+        ("original.Blob", "original.Blob"),
+        ("body", "body"),
+        ("bdy.Blob", "bdy.Blob"),
+    ],
+)
+def test_a_plain_field_to_decode_is_one_of_the_body(tmp_path, written, meant):
+    [step] = loaded(tmp_path, {"steps": [{"decode": {"field": written}}]}).sources["in"].steps
+    assert step.field.text == meant
