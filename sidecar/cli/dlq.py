@@ -5,7 +5,7 @@ import math
 import signal
 import sqlite3
 import sys
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Collection, Coroutine, Sequence
 from contextlib import aclosing
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -23,7 +23,7 @@ from sidecar.deadletter.replay.settings import Settings
 from sidecar.deadletter.scan import Scanner
 from sidecar.deadletter.selection import Selection
 from sidecar.policy.model import Policy, SinkSpec
-from sidecar.reading.suggestions import suggest
+from sidecar.reading.suggestions import closest, suggest
 from sidecar.telemetry.logs import Log, capture_libraries
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -63,7 +63,7 @@ def command() -> None:
 @click.option("--group-by", metavar="FIELDS", help=f"Count by any of: {', '.join(views.GROUP_FIELDS)}.")
 def list_letters(form: str, group_by: str | None, **filters: Any) -> None:
     """List dead letters, consuming none. As JSON, each line is an envelope."""
-    fields = [field.strip() for field in group_by.split(",")] if group_by is not None else []
+    fields = _split([group_by]) if group_by is not None else []
     _require(fields, list(views.GROUP_FIELDS), "field", "--group-by")
     scope = _scope(**filters)
     view: views.View
@@ -134,7 +134,21 @@ def _require(names: Sequence[str], known: Sequence[str], what: str, option: str)
             )
 
 
-def _scope(path: Path, sinks: Sequence[str], **filters: Any) -> _Scope:
+def _split(values: Sequence[str]) -> list[str]:
+    return [name.strip() for value in values for name in value.split(",")]
+
+
+def _note_unknown(console: Console, names: Sequence[str], known: Collection[str], what: str) -> None:
+    """Not an error: letters outlive the policy that wrote them, and other systems have their own names."""
+    for name in names:
+        if name not in known and (meant := closest(name, known)):
+            console.note(f"the policy has no {what} {name!r}; did you mean `{meant}`?")
+
+
+def _scope(
+    path: Path, sinks: Sequence[str], sources: Sequence[str], reasons: Sequence[str], **filters: Any
+) -> _Scope:
+    sinks, sources, reasons = _split(sinks), _split(sources), _split(reasons)
     policy = load_or_exit(path)
     capture_libraries(Log())
     if not policy.sinks:
@@ -143,7 +157,12 @@ def _scope(path: Path, sinks: Sequence[str], **filters: Any) -> _Scope:
     places: dict[object, SinkSpec] = {}  # Two names for one place would show each letter twice.
     for name in sinks or policy.sinks:
         places.setdefault(policy.sinks[name].endpoint, policy.sinks[name])
-    return _Scope(policy, list(places.values()), Selection(**filters), Console(policy.secrets))
+    console = Console(policy.secrets)
+    _note_unknown(console, sources, policy.sources, "source")
+    known_reasons = dict.fromkeys(reason for source in policy.sources.values() for reason in source.failures)
+    _note_unknown(console, reasons, known_reasons, "reason")
+    selection = Selection(sources=sources, reasons=reasons, **filters)
+    return _Scope(policy, list(places.values()), selection, console)
 
 
 def _finish(work: Coroutine[Any, Any, bool], console: Console) -> NoReturn:

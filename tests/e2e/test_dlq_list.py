@@ -51,10 +51,19 @@ def test_filters_combine_across_sinks(sidecar, policy, file_sink):
         "--sink archive": "recent",
         "--source main --reason invalid": "old recent",
         "--since 2026-01-02T04:05:00+01:00 --until 2026-01-02T03:06:00Z": "later",
+        "--sink dlq,archive --source main,retired --reason app_error,invalid": "old later other recent",
         "--since 11m --until 9m": "recent",
         "--id other --id later --id recent --limit 2": "later other",
     }.items():
         assert [found["id"] for found in listed(sidecar, policy, *flags.split())] == ids.split(), flags
+
+
+def test_a_misspelt_filter_is_not_mistaken_for_an_empty_queue(sidecar, policy):
+    store_in_file(sidecar.dead_letters, [letter("a")])
+    result = sidecar.command("dlq", "list", policy, "--reason", "blob-missing", "--source", "mian")
+    assert (result.returncode, result.stdout) == (0, "")
+    assert "did you mean `blob_missing`?" in result.stderr
+    assert "did you mean `main`?" in result.stderr
 
 
 def test_groups_are_counted_with_the_largest_first(sidecar, policy):
