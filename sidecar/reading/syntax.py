@@ -122,6 +122,10 @@ def _yaml_problem(error: yaml.MarkedYAMLError, lines: list[str], path: Path) -> 
         if mark.line == opened.line:
             return at(mark, f"expected `,` or `{closer}` here", f"add it, or {_QUOTE} if it holds `[]{{}},:`")
         return at(opened, "this bracket is not closed", f"add the `{closer}`, or a missing comma")
+    if "flow node" in context and not "".join(lines[mark.line :])[mark.column :].strip():
+        last = _line_above(lines, len(lines))
+        message = "the file ends inside a bracket that is not closed"
+        return Problem(path, last + 1, len(lines[last].rstrip()), message, "add the `]` or `}`")
     if "mapping values" in what:
         if line[: mark.column].count(": "):
             return at(mark, "a value holds `: `, which starts a mapping", _QUOTE)

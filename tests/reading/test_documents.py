@@ -30,6 +30,14 @@ def test_a_key_of_its_own_beats_a_merged_one_and_an_earlier_merge_beats_a_later(
     assert read(text).value["c"] == {"x": 3, "y": 1, "z": 2}
 
 
+@pytest.mark.parametrize("text", ["a: 1\nb: [", "a: 1\nb: {\n", "a: 1\nb: [c,\n\n# d\n"])
+def test_a_file_that_ends_inside_a_bracket_is_told_so(text):
+    with pytest.raises(ProblemError) as caught:
+        read(text)
+    [problem] = caught.value.problems
+    assert (problem.line, problem.message) == (2, "the file ends inside a bracket that is not closed")
+
+
 def test_aliased_values_are_copies():
     value = read("a: &a [1]\nb: *a").value
     assert value["a"] == value["b"]
