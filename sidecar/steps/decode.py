@@ -24,11 +24,11 @@ class Decode(Step):
         if field := self._spec.field:
             text = evaluate(field, work)
             if not isinstance(text, str):
-                raise unusable(field, text, "text")
+                raise unusable(field, work, text, "text")
             try:
                 self._hold(work, text.encode("utf-8", "surrogateescape"))
             except UnicodeEncodeError:
-                raise unusable(field, text, "well-formed Unicode") from None
+                raise unusable(field, work, text, "well-formed Unicode") from None
         try:
             for codec in self._spec.codecs:
                 self._unwrap(work, codec, work.body or b"")

@@ -95,7 +95,7 @@ class Fetch(Waiting):
             assert spec.key is not None
             given = evaluate(spec.key, work)
             if not isinstance(given, str):
-                raise unusable(spec.key, given, "a blob's key")
+                raise unusable(spec.key, work, given, "a blob's key")
             key = self._prefix + given
         if flaw := _flaw(given, key):
             raise Failed(MALFORMED, f"the blob's key {flaw}")

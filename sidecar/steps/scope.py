@@ -5,6 +5,7 @@ from typing import Any
 
 from sidecar.message import MALFORMED
 from sidecar.payload.expressions import EvaluationError, Expression
+from sidecar.payload.parsing import NotJson, parse_json
 from sidecar.ports import Failed
 from sidecar.steps.work import Work
 
@@ -45,7 +46,15 @@ def holds(expression: Expression, work: Work) -> bool:
     return value is not False and (bool(value) or value == 0)
 
 
-def unusable(expression: Expression, value: Any, wanted: str) -> Failed:
+def unusable(expression: Expression, work: Work, value: Any, wanted: str) -> Failed:
     """The failure for a result of the wrong kind, which is never quoted."""
     kind = _KINDS.get(type(value), "a number")
-    return Failed(MALFORMED, f"`{expression.text}` gives {kind}, not {wanted}")
+    detail = f"`{expression.text}` gives {kind}, not {wanted}"
+    if value is None:
+        for name, data in ("body", work.body), ("original", work.message.body):
+            if name in expression.names:
+                try:
+                    parse_json(data or b"")
+                except NotJson as error:
+                    return Failed(MALFORMED, f"{detail}; `{name}` is {error}")
+    return Failed(MALFORMED, detail)

@@ -35,7 +35,7 @@ class Skip(Step):
             value = evaluate(spec.time, work)
             moment = to_seconds(value)
             if moment is None:
-                raise unusable(spec.time, value, "an RFC 3339 time with its zone, or a Unix time")
+                raise unusable(spec.time, work, value, "an RFC 3339 time with its zone, or a Unix time")
         if moment is None:
             return False
         age = work.received_at - moment

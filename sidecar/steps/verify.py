@@ -21,6 +21,6 @@ class Verify(Step):
     def apply(self, work: Work) -> None:
         value = evaluate(self._expected, work)
         if not isinstance(value, str) or not _DIGEST.fullmatch(value[-64:]):
-            raise unusable(self._expected, value, "something that ends in a SHA-256 digest")
+            raise unusable(self._expected, work, value, "something that ends in a SHA-256 digest")
         if sha256(work.body or b"").hexdigest() != value[-64:].lower():
             raise Failed(self.reason, f"the body's SHA-256 is not the one in `{self._expected.text}`")

@@ -53,6 +53,12 @@ async def test_a_blob_over_max_size_is_refused_before_it_is_held():
     assert await steps.run({"key": "a"}) == b"123"
 
 
+@pytest.mark.parametrize(("body", "cause"), [(b"{}", ""), (b"", "; `body` is not JSON: it is empty")])
+async def test_a_null_key_says_whether_the_body_was_json_at_all(body, cause):
+    failure = await Steps(by_key()).failure(body)
+    assert failure.detail == f"`body.key` gives null, not a blob's key{cause}"
+
+
 async def test_a_reference_only_checks_that_the_blob_exists():
     steps = Steps(by_key(mode="reference"), blobs={"a": b"blob"})
     assert await steps.run(b'{"key":"a"}') == b'{"key":"a"}'
