@@ -1,5 +1,8 @@
 """The entry point. A subcommand's module is imported only when it runs, which keeps `run` small."""
 
+import os
+import signal
+from functools import partial
 from importlib import import_module
 from typing import cast
 
@@ -20,7 +23,28 @@ COMMANDS = (
 )
 
 
+def _heed_signals_while_starting(ctx: click.Context) -> None:
+    """Until the engine takes over there is nothing to drain or reload.
+
+    Left to the defaults, SIGHUP would kill the process, and a container's first process would miss SIGTERM.
+    """
+
+    def leave(*_: object) -> None:
+        os._exit(0)  # An exception raised in the middle of an import can be swallowed.
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        ctx.call_on_close(partial(signal.signal, number, signal.signal(number, leave)))
+    ctx.call_on_close(partial(signal.signal, signal.SIGHUP, signal.signal(signal.SIGHUP, signal.SIG_IGN)))
+
+
 class _LazyGroup(click.Group):
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] == "run":
+            _heed_signals_while_starting(ctx)
+        return super().resolve_command(ctx, args)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
