@@ -22,13 +22,14 @@ MAX_ANSWER = 16 * 1024 * 1024
 NOT_HTTP = 0  # The status given to an answer that can't be read.
 _SMALL_BODY = 32 * 1024
 _REACH_TIMEOUT = 5.0
+_MAKE_WAY_AFTER = 0.25
 
 
 class HttpApp:
     def __init__(self, spec: AppSpec) -> None:
         self._spec = spec
         self._idle: list[_Connection] = []
-        self._closed = False
+        self._generation = 0  # A connection is reused only within the generation that it was made in.
         # Most answers repeat the last one byte for byte, and comparing is cheaper than parsing.
         self._usual_bytes = b""
         self._usual = Response(NOT_HTTP, {}, b"")
@@ -54,7 +55,14 @@ class HttpApp:
 
     def close(self) -> None:
         """Requests under way still get their answers."""
-        self._closed = True
+        self._make_way()
+
+    def _make_way(self) -> None:
+        """A new connection has had no answer yet, so the others close as they finish.
+
+        A server with few threads stays with a connection until it closes, and would never get to this one.
+        """
+        self._generation += 1
         self._close_idle()
 
     def _close_idle(self) -> None:
@@ -109,6 +117,8 @@ async def _dial_tcp(host: str, port: int) -> socket.socket:
 class _Connection(asyncio.Protocol):
     def __init__(self, app: HttpApp) -> None:
         self._app = app
+        self._generation = app._generation
+        self._unserved: asyncio.TimerHandle | None = None
         self._parser = httptools.HttpResponseParser(self)
         self._transport: asyncio.Transport | None = None
         self._connecting: asyncio.Task[None] | None = None
@@ -122,7 +132,9 @@ class _Connection(asyncio.Protocol):
         self._reusable = False
 
     def connect_and_send(self, head: bytes, body: bytes, done: Done) -> None:
-        self._connecting = asyncio.get_running_loop().create_task(self._connect(head, body, done))
+        loop = asyncio.get_running_loop()
+        self._connecting = loop.create_task(self._connect(head, body, done))
+        self._unserved = loop.call_later(_MAKE_WAY_AFTER, self._app._make_way)
 
     async def _connect(self, head: bytes, body: bytes, done: Done) -> None:
         try:
@@ -231,13 +243,16 @@ class _Connection(asyncio.Protocol):
         done, transport = self._done, self._transport
         assert done is not None
         self._done = self._answer = None
+        if self._unserved is not None:
+            self._unserved.cancel()
+            self._unserved = None
         if self._spare is not None:
             self._drop_spare()
             self._reusable = (
                 self._reusable and transport is not None and not transport.get_write_buffer_size()
             )
         if transport is not None:
-            if self._reusable and not self._headers and not self._app._closed:
+            if self._reusable and not self._headers and self._generation == self._app._generation:
                 self._app._idle.append(self)
             else:
                 transport.abort()

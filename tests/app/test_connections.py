@@ -325,3 +325,14 @@ async def test_an_aborted_request_is_never_answered_and_leaves_no_descriptor(wir
     while len(os.listdir("/proc/self/fd")) > len(before):
         await asyncio.sleep(0.01)
     assert not any(reply.done() for reply in replies)
+
+
+@on_uvloop
+async def test_an_idle_connection_makes_way_at_a_server_that_serves_one_at_a_time(wire):
+    replies = [wire.post(), wire.post()]
+    for _ in replies:
+        peer = await wire.accept()
+        await peer.read()
+        await peer.send(OK)
+        await peer.closed()
+    assert [gist(reply) for reply in await asyncio.gather(*replies)] == [(200, b"ok")] * 2
