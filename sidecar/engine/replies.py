@@ -67,9 +67,12 @@ class Replies:
             parcel.dropped = False
             self._split(parcel)
             return
-        attempts = spec.failures[APP_TIMEOUT].attempts
-        job.remember().slow = attempts is not None and job.attempt + 1 >= attempts
-        self._blame(job, failure, now, may_spend=was_alone or attempts is None or job.attempt < attempts)
+        attempts, history = spec.failures[APP_TIMEOUT].attempts, job.remember()
+        is_last = attempts is not None and job.attempt >= attempts
+        # After a crash it is the first to meet the app, which may only be slow to start.
+        convincing = was_alone and (history.slow or not history.crashed)
+        history.slow = attempts is not None and job.attempt + 1 >= attempts
+        self._blame(job, failure, now, may_spend=convincing or not is_last)
 
     def _lost(self, parcel: Parcel, lost: Lost, now: float) -> None:
         self._flow.runtime.link.doubt()

@@ -172,3 +172,18 @@ async def test_a_retrying_message_and_one_that_kills_a_slow_app_do_not_keep_each
     stage.publish("poison", "fatal")
     await stage.settled(within=7200)
     assert {entry[:2] for entry in stage.given_up} == {("poison", "app_error"), ("fatal", "app_crash")}
+
+
+@staged
+async def test_an_app_that_freezes_after_a_crash_does_not_turn_the_crash_into_a_timeout(stage):
+    def script(seen):
+        tries = stage.tries("fatal")
+        if len(tries) >= 4 and seen.at < tries[3].at + 60:
+            return Reply(None)
+        return Reply(crash=0.5) if "fatal" in seen.ids else Reply(after=0.5)
+
+    stage.script = script
+    stage.start(stage.source(deliver={"timeout": 2.0}))
+    stage.publish("fatal", *names("good", 1000))
+    await stage.settled()
+    assert stage.given_up == [("fatal", "app_crash", 3)]
