@@ -1,6 +1,5 @@
 """`protocol: native`: the body's exact bytes in one request, or a JSON list of messages."""
 
-import base64
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from sidecar.app import answers
 from sidecar.app.answers import Verdict
 from sidecar.app.dialect import JSON, Delivery, Dialect, content_type_of, is_json
 from sidecar.app.headers import raw, rfc3339
+from sidecar.deadletter.envelope import pack
 from sidecar.message import APP_ERROR, IGNORED, INVALID, TOO_LARGE, Failure
 from sidecar.ports import Response
 from sidecar.steps.work import Work
@@ -37,12 +37,11 @@ class Batch(Single):
         entry: dict[str, Any] = {
             "id": delivery.id,
             "source": self.source.name,
-            "subject": subject if subject.isascii() else _text(raw(subject)),
+            "subject": subject if subject.isascii() else pack(raw(subject)),
             "attempt": delivery.attempt,
             "timestamp": rfc3339(work.received_at if message.timestamp is None else message.timestamp),
-            "key": _text(message.key),
-            "headers": message.headers
-            and [(_text(raw(name)), _text(text)) for name, text in message.headers],
+            "key": pack(message.key),
+            "headers": message.headers and [(pack(raw(name)), pack(text)) for name, text in message.headers],
         }
         if payload is None:
             entry.update(data=None, tombstone=True)
@@ -51,7 +50,7 @@ class Batch(Single):
         else:
             entry["data_base64"] = payload
         if (blob := work.blob) is not None:
-            entry["blob"] = {"bucket": blob.bucket, "key": _text(raw(blob.key)), "version": blob.version}
+            entry["blob"] = {"bucket": blob.bucket, "key": pack(raw(blob.key)), "version": blob.version}
         if message.replays:
             entry["replay"] = message.replays
         return msgspec.json.encode(entry)
@@ -79,12 +78,3 @@ class Batch(Single):
             reason = entry.get("reason") or APP_ERROR
             failures[named] = answers.named_failure(reason, detail, self.source.failures)
         return failures
-
-
-def _text(data: bytes | None) -> str | dict[str, str] | None:
-    if data is None:
-        return None
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return {"base64": base64.b64encode(data).decode()}

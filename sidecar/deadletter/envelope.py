@@ -161,10 +161,10 @@ def _message_mapping(message: Message) -> dict[str, Any]:
     stored: dict[str, Any] = {
         "subject": _pack_name(message.subject),
         "timestamp": None if message.timestamp is None else format_time(message.timestamp),
-        "key": _pack(message.key),
-        "headers": [[_pack_name(name), _pack(value)] for name, value in message.headers],
+        "key": pack(message.key),
+        "headers": [[_pack_name(name), pack(value)] for name, value in message.headers],
     }
-    body = _pack(message.body)
+    body = pack(message.body)
     if isinstance(body, dict):
         stored["body_base64"] = body["base64"]
     else:
@@ -179,7 +179,8 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def _pack(data: bytes | None) -> str | dict[str, str] | None:
+def pack(data: bytes | None) -> str | dict[str, str] | None:
+    """Bytes in JSON: as text where they are UTF-8."""
     if data is None:
         return None
     try:
@@ -192,9 +193,9 @@ def _pack_name(name: str) -> str | dict[str, str] | None:
     if name.isascii():
         return name
     try:
-        return _pack(name.encode("utf-8", "surrogateescape"))
+        return pack(name.encode("utf-8", "surrogateescape"))
     except UnicodeEncodeError:
-        return _pack(name.encode("utf-8", "surrogatepass"))
+        return pack(name.encode("utf-8", "surrogatepass"))
 
 
 def _unpack(stored: str | _Binary) -> bytes:

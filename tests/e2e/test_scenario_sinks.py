@@ -187,3 +187,14 @@ def test_d6_a_delivery_cap_at_the_threshold_is_warned_of(sidecar, app, source):
     run = sidecar.start(sidecar.policy(source))
     app.wait_accepted(1)
     assert [line for line in run.events(level="warning", source="main") if setting in json.dumps(line)]
+
+
+def test_a_secret_that_the_app_echoes_across_the_end_of_the_detail_is_masked_whole(sidecar, app):
+    secret = "s3cret-0123456789-abcdefghij"
+    app.script = lambda request: Answer(422, body=b"x" * 1000 + secret.encode())
+    policy = sidecar.policy(sidecar.lines([b"{}"]), app={"headers": {"Authorization": secret}})
+    run = sidecar.drain(policy)
+
+    [letter] = sidecar.letters()
+    assert 1000 < len(letter["detail"]) <= 1024
+    assert secret[:6] not in letter["detail"] + run.output()

@@ -1,26 +1,17 @@
 """Small things that the S3 and SQS tests share."""
 
 from sidecar.connectors import registry
-from sidecar.message import DeadLetter, Message
+from sidecar.message import Message
 from sidecar.policy.model import SinkSpec, StoreSpec
+from tests.support import letters
 from tests.support.intake import closing
 
 
 def letter(id, body=b"body", headers=(), **fields):
-    usual = {
-        "source": "main",
-        "step": "deliver",
-        "policy": "9f2c41d0",
-        "reason": "invalid",
-        "severity": "error",
-        "detail": "422",
-        "attempts": 1,
-        "attempt_source": "broker",
-        "failed_at": 1_767_323_045.0,
-        "replays": 0,
-        "origin": {"type": "sqs"},
-    }
-    return DeadLetter(id=id, message=Message(id, body, headers=list(headers)), **usual | fields)
+    message = Message(id, body, headers=list(headers))
+    return letters.letter(
+        id, message=message, **{"attempt_source": "broker", "origin": {"type": "sqs"}} | fields
+    )
 
 
 def store_on(endpoint):
