@@ -1,5 +1,7 @@
 """How far a log may be committed when its messages finish out of order."""
 
+from collections.abc import Iterator
+
 
 class Offsets:
     """One partition. The commit point never passes the lowest unsettled offset, and gaps never hold it up."""
@@ -21,6 +23,16 @@ class Offsets:
 
     def settle(self, offset: int) -> None:
         self._unsettled.pop(offset, None)
+
+    def settled_spans(self) -> Iterator[tuple[int, int]]:
+        """What is settled or a gap between `committable` and `next`, as half-open ranges."""
+        first = self.committable
+        for offset in self._unsettled:
+            if offset > first:
+                yield first, offset
+            first = offset + 1
+        if self._next > first:
+            yield first, self._next
 
     @property
     def next(self) -> int:

@@ -137,7 +137,8 @@ async def test_close_hands_back_what_is_held_under_the_same_id_whatever_the_sour
     async with running(connector, acking(connector)) as intake:
         await intake.wait_for(1)
         await drained(connector)
-    assert intake.bodies == ([b"held"] if connector.leases else [b"held", b"third"])
+    knows_each_ack = connector.leases or source.kind == "kafka"
+    assert intake.bodies == ([b"held"] if knows_each_ack else [b"held", b"third"])
     assert intake.messages[0].id == offered[b"held"].id
     assert intake.messages[0].deliveries == (2 if connector.leases else 0)
     assert source.unsettled() == 0

@@ -55,6 +55,7 @@ def test_c1_a_retrying_message_outlives_a_rebalance(sidecar, app, socket_folder,
     app.script = rejecting_bad(500)
     kafka_source.publish([Out(body, partition=p) for p in range(3) for body in (FIRST, RETRYING, LAST)])
     first = sidecar.start(sidecar.policy(kafka_source, failures=FOR_EVER))
+    first.wait_metric(MESSAGES, 6, outcome="accepted")
     first.wait_for(
         lambda: kafka_source.committed() == [1, 1, 1], "the commits to reach the retrying messages"
     )
@@ -65,7 +66,7 @@ def test_c1_a_retrying_message_outlives_a_rebalance(sidecar, app, socket_folder,
         assert 1 in kafka_source.committed()
         assert first.stop() == 0
         wait_settled(kafka_source)
-    assert sorted(healthy.bodies) == [RETRYING] * 3 + [LAST] * 3
+    assert sorted(healthy.bodies) == [RETRYING] * 3
 
 
 @each_broker

@@ -98,6 +98,15 @@ def commit(server, group, topic, offset, partition=0, note=""):
     assert answer.topics[0][1][0][1] == 0
 
 
+def metadata(rig):
+    """Of the commit in a source rig's first partition."""
+    from aiokafka.protocol.commit import OffsetFetchRequest
+
+    rig.committed()  # It waits for the coordinator.
+    answer = rig.server.request(OffsetFetchRequest(rig.group, [(rig.topic, [0])]))
+    return answer.topics[0][1][0][2] or ""
+
+
 def segment(server, topic, partition=0):
     return server.data / f"{topic}-{partition}" / f"{0:020}.log"
 

@@ -17,6 +17,7 @@ from sidecar.message import Headers
 
 _FRAME = struct.Struct(">qi")  # The first offset, and the length of what follows.
 _EXTENT = struct.Struct(">23xi30xi")  # The last offset's distance from the first, and the count of records.
+_EPOCH = struct.Struct(">12xib")  # The epoch of the leader that wrote it, and the format's version.
 
 Batch = tuple[int, bytes]  # The offset after it, and its bytes: none where it holds nothing to deliver.
 
@@ -83,6 +84,12 @@ def _past(data: bytes, start: int, end: int, position: int) -> int:
         distance, count = _EXTENT.unpack_from(data, start)
         following = _FRAME.unpack_from(data, start)[0] + min(distance + 1, count)
     return max(following, position + 1)
+
+
+def leader_epoch(raw: bytes) -> int:
+    """-1 in the formats before Kafka 0.11, which have none."""
+    epoch, version = _EPOCH.unpack_from(raw)
+    return int(epoch) if version >= 2 and epoch >= 0 else -1
 
 
 def decode(batch: Batch, position: int) -> Iterator[Any]:

@@ -131,7 +131,7 @@ class Fetcher:
                 self._cluster.force_metadata_update()
                 self._failed(partition, outage(f"can't read {partition.label}", errors.for_code(code)()))
             else:
-                partition.end = end
+                partition.ends_at(end)
                 if data:
                     self._receive(partition, data, aborted, must_be_whole=first)
                     filled.append(partition)

@@ -18,6 +18,10 @@ from sidecar.ports import Unavailable
 COMMIT_TIMEOUT = 2.0
 
 
+class CommitTooLarge(Unavailable):
+    """The broker refuses the size of a commit's metadata."""
+
+
 class _Subscription(SubscriptionState):  # type: ignore[misc]
     # aiokafka leaves a group that isn't polled. Here a source without room is waiting on purpose, and a stuck
     # event loop stops the heartbeats anyway.
@@ -85,6 +89,11 @@ class Group(GroupCoordinator):  # type: ignore[misc]
                         if not error.retriable:
                             raise
                     await asyncio.sleep(RETRY_DELAY)
+        except (errors.OffsetMetadataTooLargeError, errors.InvalidCommitOffsetSizeError):
+            raise CommitTooLarge(
+                f"the Kafka group `{self.group_id}` refuses a commit's metadata as too large; "
+                "see the broker's `offset.metadata.max.bytes`"
+            ) from None
         except (TimeoutError, errors.KafkaError) as error:
             raise outage(f"can't commit to the Kafka group `{self.group_id}`", error) from None
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
 from aiokafka import TopicPartition
@@ -10,10 +10,11 @@ from aiokafka import TopicPartition
 from sidecar.connectors.kafka.cluster import RETRY_DELAY, Cluster
 from sidecar.connectors.kafka.feeder import Feeder
 from sidecar.connectors.kafka.fetcher import Fetcher
-from sidecar.connectors.kafka.group import COMMIT_TIMEOUT, Group
+from sidecar.connectors.kafka.group import COMMIT_TIMEOUT, CommitTooLarge, Group
 from sidecar.connectors.kafka.mishaps import Mishaps
 from sidecar.connectors.kafka.partition import Partition, id_prefix
-from sidecar.connectors.kafka.positions import commit_note, starts
+from sidecar.connectors.kafka.positions import commit_metadata, commit_stamp, starts
+from sidecar.connectors.kafka.settled import NOTE_BYTES
 from sidecar.policy.endpoints import KafkaSource
 from sidecar.ports import Denied, Intake, Unavailable
 
@@ -29,7 +30,9 @@ class Member:
         self._endpoint = endpoint
         self._intake = intake
         self._topics = {name: cluster.topic(name) for name in endpoint.topics}
-        self._notes = {name: commit_note(cluster, name) for name in endpoint.topics}
+        self._stamps = {name: commit_stamp(cluster, name) for name in endpoint.topics}
+        # Without an id, a note couldn't be told from one about an earlier topic of the same name.
+        self._note_bytes = NOTE_BYTES if all(topic.id for topic in self._topics.values()) else 0
         self._cluster_id = cluster.id
         self._stopped = self._draining = False
         self._unassigned_since = time.monotonic()
@@ -140,9 +143,9 @@ class Member:
             await self._cluster.refresh()  # The group's leader may know of partitions that we don't.
         found = await starts(self._cluster, self._endpoint.group, places, self.starts_at_end)
         partitions = []
-        for place, (start, committed) in sorted(found.items()):
+        for place, start in sorted(found.items()):
             prefix = id_prefix(self._cluster_id, self._topics[place.topic], place.partition)
-            partitions.append(Partition(place, prefix, start, committed))
+            partitions.append(Partition(place, prefix, *start))
         # With `start: latest`, a restart before the first commit would begin at a later end.
         await self._commit(partitions, self._cluster.timeout)
         return partitions
@@ -164,13 +167,28 @@ class Member:
         except Exception as error:  # aiokafka would only log it, and go on as if all had been handed back.
             self._fail(error)
 
-    async def _commit(self, partitions: Iterable[Partition], timeout: float) -> None:
-        due = {each: at for each in partitions if (at := each.offsets.committable) != each.committed}
+    async def _commit(self, partitions: Sequence[Partition], timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        try:
+            await self._commit_changes(partitions, timeout)
+        except CommitTooLarge as error:
+            if not self._note_bytes:
+                raise
+            self._note_bytes = 0
+            detail = f"{error}. A restart or rebalance will repeat all that follows an unsettled message"
+            self._intake.log("warning", "commit_note_refused", detail=detail)
+            await self._commit_changes(partitions, deadline - time.monotonic())
+
+    async def _commit_changes(self, partitions: Sequence[Partition], timeout: float) -> None:
+        due = {each: now for each in partitions if (now := each.progress(self._note_bytes)) != each.committed}
         if due:
-            offsets = {each.place: (at, self._notes[each.place.topic]) for each, at in due.items()}
+            offsets = {}
+            for partition, (offset, note) in due.items():
+                offsets[partition.place] = offset, commit_metadata(self._stamps[partition.place.topic], note)
+                partition.committed = None  # A commit that seems to fail may still have been stored.
             await self._group.commit(offsets, timeout)
-            for partition, offset in due.items():
-                partition.committed = offset
+            for partition, progress in due.items():
+                partition.committed = progress
 
     async def _last_commit(self) -> None:
         try:

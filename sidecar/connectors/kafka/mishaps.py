@@ -70,6 +70,7 @@ class Mishaps:
             self._intake.log(
                 "error", "offsets_lost", **place, lost=earliest - partition.position, detail=detail
             )
+            partition.inherited = None
             partition.pass_over(earliest)
             return
         detail = "the log now ends before this offset, so it is read again from its beginning"

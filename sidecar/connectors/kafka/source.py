@@ -82,11 +82,11 @@ class TopicSource:
         """In offsets, of this member's partitions. Until it joins, the whole group's."""
         if self._member is None:
             found = await patiently(lambda: self._standings(self._all_partitions()))
-            return sum(standing.waiting for standing in found)
+            return sum(standing.waiting - standing.settled for standing in found)
         if (partitions := self._member.partitions) is None:
             return None
         ends = await log_offsets(self._cluster, [partition.place for partition in partitions], LATEST)
-        return sum(max(ends[partition.place] - partition.offsets.next, 0) for partition in partitions)
+        return sum(partition.waiting(ends[partition.place]) for partition in partitions)
 
     async def drained(self) -> bool:
         """Other members' partitions count too: they come to this one if their owner goes."""

@@ -27,10 +27,10 @@ async def test_a_rebalance_drains_then_commits_and_hands_over_only_what_was_unse
 
         one.on_revoke = drain
         async with running(second) as other:
-            await other.wait_for(2)
-            await one.wait_for(8)
+            await other.wait_for(1)
+            await one.wait_for(7)
             one.on_revoke = None
-            assert one.bodies[6:] == other.bodies == [b"stuck", b"behind"]
+            assert one.bodies[6:] == other.bodies == [b"stuck"]
             assert len(one.assigned) == len(other.assigned) == 1
 
             for message in held:  # From before the rebalance: they must settle nothing now.

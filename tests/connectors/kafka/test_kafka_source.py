@@ -37,7 +37,7 @@ async def test_tombstones_and_empty_values_stay_distinct(kafka_source):
     assert [(each.key, each.body) for each in messages] == [(None, None), (None, b""), (b"", None)]
 
 
-async def test_the_commit_stops_at_the_lowest_unsettled_offset_and_the_rest_come_again(kafka_source):
+async def test_the_commit_stops_at_the_lowest_unsettled_offset_and_that_message_comes_again(kafka_source):
     kafka_source.publish([b"0", b"1", b"2", b"3"])
     source = source_of(kafka_source)
     async with running(source) as intake:
@@ -47,8 +47,8 @@ async def test_the_commit_stops_at_the_lowest_unsettled_offset_and_the_rest_come
         await eventually(lambda: kafka_source.committed()[0] == 2, "a commit in the background")
     assert kafka_source.committed()[0] == 2
     async with running(source_of(kafka_source)) as intake:
-        again = await intake.wait_for(2)
-    assert [each.id for each in again] == [each.id for each in messages[2:]]
+        again = await intake.wait_for(1)
+    assert [each.id for each in again] == [messages[2].id]
 
 
 async def test_close_commits_what_was_settled_after_run_ended_and_leaves_the_group(kafka_source):
