@@ -88,7 +88,7 @@ def attempt(name: str, fetch: Callable[[], None]) -> None:
     try:
         fetch()
     except RuntimeError as error:
-        print(f"could not fetch {name}: {error}", file=sys.stderr)
+        sys.stderr.write(f"could not fetch {name}: {error}\n")
 
 
 if __name__ == "__main__":

@@ -61,6 +61,8 @@ def _json_problem(error: json.JSONDecodeError, path: Path) -> Problem:
     index, hint = error.pos, None
     if before.endswith(",") and after.startswith(("}", "]")):
         index, hint = len(before) - 1, "remove the comma after the last entry"
+    elif "trailing comma" in error.msg:  # From Python 3.13, which points at the comma itself.
+        hint = "remove the comma after the last entry"
     elif after.startswith(("//", "/*", "#")):
         hint = "JSON has no comments: remove it, or write the file as YAML"
     elif after.startswith(("'", "\u201c")):

@@ -50,10 +50,12 @@ def test_the_image_holds_the_pinned_packages_and_no_others(image):
     lines = map(str.split, execute(image, "python", "-c", listing).splitlines())
     installed = {canonicalize_name(name): f"=={version}" for name, version in lines}
     pins = map(Requirement, (ROOT / "requirements" / "run.txt").read_text().splitlines())
+    version = execute(image, "python", "-c", "import platform; print(platform.python_version())").strip()
+    python = {"python_full_version": version, "python_version": version.rpartition(".")[0]}
 
     assert installed.pop("deadletter-sidecar")
     assert installed == {
-        pin.name: str(pin.specifier) for pin in pins if not pin.marker or pin.marker.evaluate()
+        pin.name: str(pin.specifier) for pin in pins if not pin.marker or pin.marker.evaluate(python)
     }
 
 

@@ -15,6 +15,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.processes import program
+
 ROOT = Path(__file__).parents[2]
 PACKAGED = ("pyproject.toml", "README.md", "LICENSE", ".gitignore", "sidecar", "schemas")
 PIP = ("-m", "pip", "install", "--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--no-compile")
@@ -70,7 +72,15 @@ def test_the_wheel_runs_the_demo_and_checks_a_new_policy(project):
 
 
 def test_an_install_from_a_git_url_runs_the_demo(project):
-    git = ("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false")
+    git = (
+        program("git"),
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@example.com",
+        "-c",
+        "commit.gpgsign=false",
+    )
     for words in (
         ("init", "--quiet"),
         ("add", "."),
