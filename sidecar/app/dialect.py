@@ -6,7 +6,8 @@ from typing import Protocol
 
 from sidecar.app import answers
 from sidecar.app.answers import Verdict
-from sidecar.app.headers import escape, escape_name, escape_subject, passed_on, raw, rfc3339
+from sidecar.app.headers import escape, escape_name, escape_subject, passed_on, raw
+from sidecar.deadletter.envelope import format_time
 from sidecar.message import ACCEPTED, Message
 from sidecar.payload.parsing import NotJson, parse_json
 from sidecar.policy.model import AppSpec, SourceSpec
@@ -86,7 +87,7 @@ class Dialect(ABC):
         timestamp = work.received_at if message.timestamp is None else message.timestamp
         lines = (
             f"Sidecar-Id: {delivery.id}\r\nSidecar-Subject: {escape_subject(message.subject)}\r\n"
-            f"Sidecar-Attempt: {delivery.attempt}\r\nSidecar-Timestamp: {rfc3339(timestamp)}\r\n"
+            f"Sidecar-Attempt: {delivery.attempt}\r\nSidecar-Timestamp: {format_time(timestamp)}\r\n"
         )
         if content_type is not None and "content-type" not in self._fixed_names:
             lines += f"Content-Type: {content_type}\r\n"

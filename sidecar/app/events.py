@@ -10,7 +10,8 @@ from urllib.parse import unquote
 import msgspec
 
 from sidecar.app.dialect import JSON, Delivery, content_type_of, is_json
-from sidecar.app.headers import escape_subject, passed_on, rfc3339
+from sidecar.app.headers import escape_subject, passed_on
+from sidecar.deadletter.envelope import format_time
 from sidecar.payload.parsing import NotJson, parse_json
 from sidecar.steps.work import Work
 
@@ -45,7 +46,7 @@ def event_of(delivery: Delivery, work: Work, source: str) -> Event:
             "id": delivery.id,
             "source": f"/{escape_subject(source)}",
             "type": EVENT_TYPE,
-            "time": rfc3339(work.received_at if message.timestamp is None else message.timestamp),
+            "time": format_time(work.received_at if message.timestamp is None else message.timestamp),
         }
         if message.subject:
             attributes["subject"] = escape_subject(message.subject)

@@ -2,7 +2,6 @@
 
 import re
 import string
-import time
 from functools import lru_cache
 from urllib.parse import quote_from_bytes
 
@@ -18,8 +17,6 @@ _WELL_FORMED = {
     "tracestate": re.compile(rb"[a-z0-9][a-z0-9_*/@-]*=[ -~]*[!-~]"),
 }
 _LONGEST_PASSED_ON = 512
-_MILLIS = tuple(f".{millis:03}Z" for millis in range(1000))
-_YEAR_10000 = 253402300800
 
 
 def raw(text: str) -> bytes:
@@ -48,14 +45,3 @@ def passed_on(headers: Headers) -> dict[str, str]:
         if pattern and value and len(value) <= _LONGEST_PASSED_ON and pattern.fullmatch(value):
             found[name] = value.decode()
     return found
-
-
-@lru_cache(maxsize=256)
-def _second(seconds: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(min(max(seconds, 0), _YEAR_10000 - 1)))
-
-
-def rfc3339(timestamp: float) -> str:
-    """With the whole seconds cached, this takes a fifth of the time that `datetime` does."""
-    seconds, millis = divmod(int(timestamp * 1000 + 0.5), 1000)
-    return f"{_second(seconds)}{_MILLIS[millis]}"

@@ -8,8 +8,8 @@ import msgspec
 from sidecar.app import answers
 from sidecar.app.answers import Verdict
 from sidecar.app.dialect import JSON, Delivery, Dialect, content_type_of, is_json
-from sidecar.app.headers import raw, rfc3339
-from sidecar.deadletter.envelope import pack
+from sidecar.app.headers import raw
+from sidecar.deadletter.envelope import format_time, pack
 from sidecar.message import APP_ERROR, IGNORED, INVALID, TOO_LARGE, Failure
 from sidecar.ports import Response
 from sidecar.steps.work import Work
@@ -39,7 +39,7 @@ class Batch(Single):
             "source": self.source.name,
             "subject": subject if subject.isascii() else pack(raw(subject)),
             "attempt": delivery.attempt,
-            "timestamp": rfc3339(work.received_at if message.timestamp is None else message.timestamp),
+            "timestamp": format_time(work.received_at if message.timestamp is None else message.timestamp),
             "key": pack(message.key),
             "headers": message.headers and [(pack(raw(name)), pack(text)) for name, text in message.headers],
         }

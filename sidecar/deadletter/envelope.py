@@ -5,6 +5,7 @@ import re
 from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Annotated, Any
 
 import msgspec
@@ -17,6 +18,7 @@ VERSION = 1
 _EPOCH = datetime(1970, 1, 1)
 _EARLIEST, _LATEST = -62_135_596_800.0, 253_402_300_799.999  # Years 1 to 9999: all that RFC 3339 can say.
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[+-]\d\d:\d\d)", re.ASCII)
+_MILLISECONDS = tuple(f".{milliseconds:03}Z" for milliseconds in range(1000))
 _SAFE_ID = re.compile(r"[A-Za-z0-9._:-]{1,1024}")
 _NOT_IN_WRITE_ID = re.compile(r"[^A-Za-z0-9._-]")
 # Legal in JSON, but they split lines for some readers, drive terminals, or are refused by SQS: C1 controls,
@@ -80,8 +82,15 @@ _decode_json = msgspec.json.Decoder(_Envelope).decode
 
 def format_time(seconds: float) -> str:
     """RFC 3339 in UTC, to the millisecond. A producer's absurd timestamp becomes the nearest that fits."""
-    milliseconds = round(max(_EARLIEST, min(seconds, _LATEST)) * 1000)
-    return (_EPOCH + timedelta(milliseconds=milliseconds)).isoformat(timespec="milliseconds") + "Z"
+    if not _EARLIEST <= seconds <= _LATEST:
+        seconds = max(_EARLIEST, min(seconds, _LATEST))
+    whole, milliseconds = divmod(round(seconds * 1000), 1000)
+    return _format_second(whole) + _MILLISECONDS[milliseconds]
+
+
+@lru_cache(maxsize=256)  # Every message's time is formatted, and neighbours share their second.
+def _format_second(seconds: int) -> str:
+    return (_EPOCH + timedelta(seconds=seconds)).isoformat()
 
 
 def parse_time(text: str) -> float:

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from sidecar.engine.flow import Flow
 
 MOST_WRITES = 512
+# While other messages run, letters gather this long, so that they share the sink's system calls.
+GATHER_TIME = 0.02
 
 
 class LimitGate:
@@ -93,11 +95,15 @@ class Writer:
         self.writing: set[Job] = set()
         self._flow = flow
         self._refused: set[Job] = set()
+        self._gathering = False
 
     @property
     def busy(self) -> bool:
         """Whether waiting a little would settle more messages."""
         return bool(self.writing or (self.queue and not self.pacer.failing))
+
+    def is_writing(self, job: Job) -> bool:
+        return job in self.writing or (self._gathering and any(job is queued for queued, _ in self.queue))
 
     def add(self, job: Job, failure: Failure) -> None:
         flow, message = self._flow, job.message
@@ -125,9 +131,20 @@ class Writer:
         else:
             # One letter that no sink takes mustn't hold up those that would go through.
             self.queue.insert(0 if self.pacer.failing else len(self.queue), (job, letter))
+            if job.lane is not None and flow.backlog.lanes.behind(job.lane):
+                self._gathering = False  # Its key or partition is waiting.
+            elif len(self.queue) == 1 and not self._gathering:
+                self._gathering = True
+                flow.later(GATHER_TIME, self._gathered)
             flow.wake()
 
+    def _gathered(self) -> None:
+        self._gathering = False
+        self._flow.wake()
+
     def dispatch(self, now: float) -> None:
+        if self._gathering and self._flow.running and self._flow.active:
+            return
         while self.queue and len(self.writing) < MOST_WRITES and self.pacer.ready(now):
             job, letter = self.queue.popleft()
             if self.pacer.failing:

@@ -82,8 +82,7 @@ class FlowIntake:
                 flow.forget(held())
 
     def _under_way(self, job: Job) -> bool:
-        flow = self._flow
-        return not job.gone and (job.work is not None or job.decided or job in flow.writer.writing)
+        return not job.gone and (job.work is not None or job.decided or self._flow.writer.is_writing(job))
 
     def trouble(self, detail: str | None) -> None:
         if detail is None:

@@ -39,6 +39,7 @@ class Connection(Client):
         self._serial = itertools.count(1)
         self._handlers: dict[bytes, Callable[[list[Frame]], None]] = {}
         self._requests: dict[bytes, tuple[bytes, asyncio.Future[Frame]]] = {}
+        self._unsent: list[bytes] = []
         self._answers = b""
         self._deaf: str | None = None
 
@@ -77,7 +78,9 @@ class Connection(Client):
         self._requests[reply] = subject, future
         timer = loop.call_later(timeout, self._time_out, future, subject, timeout)
         try:
-            self.send(frames.publish(subject, body, reply, block))
+            if not self._unsent:  # Requests made in one pass of the loop share a system call.
+                loop.call_soon(self._send_requests)
+            self._unsent.append(frames.publish(subject, body, reply, block))
             _, _, answer_block, answer = await future
         finally:
             timer.cancel()
@@ -92,6 +95,10 @@ class Connection(Client):
         with contextlib.suppress(OSError):
             async with asyncio.timeout(0.5):
                 await self.close()
+
+    def _send_requests(self) -> None:
+        requests, self._unsent = self._unsent, []
+        self.send(b"".join(requests))
 
     def _check_request(self, subject: bytes, size: int) -> None:
         if self.lost is not None:
