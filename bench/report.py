@@ -92,7 +92,8 @@ def _target_rows(medians: Medians, brokers: list[str]) -> list[list[str]]:
                 continue
             value = medians[broker, over][figure] / (medians[broker, under][figure] if under else 1)
             met = value >= least if least else value <= most
-            row.append(f"{value:.{2 if value < 10 else 1}f}{unit}" + ("" if met else " **missed**"))
+            digits = 3 if value < 0.1 else 2 if value < 10 else 1
+            row.append(f"{value:.{digits}f}{unit}" + ("" if met else " **missed**"))
         rows.append(row)
     return rows
 
