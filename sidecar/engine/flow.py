@@ -140,10 +140,9 @@ class Flow:
         if self._alarm is not None:
             self._alarm.cancel()
             self._alarm = None
-        due = max(self.courier.pacer.next_at, self.preparer.pacer.next_at, self.writer.pacer.next_at)
-        if due > now:
-            pacers = (self.courier.pacer, self.preparer.pacer, self.writer.pacer)
-            self._alarm = self.later(min(p.next_at for p in pacers if p.next_at > now) - now, self.wake)
+        times = (self.courier.pacer.next_at, self.preparer.pacer.next_at, self.writer.pacer.next_at)
+        if max(times) > now:
+            self._alarm = self.later(min(due for due in times if due > now) - now, self.wake)
 
     def follow(self, job: Job) -> None:
         """Prepare a job ahead of its turn, for the batch that its lane's head leads."""

@@ -8,9 +8,9 @@ import sys
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import TextIO
 
+from sidecar.deadletter.envelope import format_time
 from sidecar.message import SEVERITIES, Severity, clean_text
 from sidecar.policy.model import LoggingSpec
 from sidecar.policy.secrets import mask
@@ -50,7 +50,7 @@ class Log:
     def write(self, severity: Severity, event: str, /, **fields: object) -> None:
         if not self.shows(severity):
             return
-        when = datetime.fromtimestamp(self._wall(), UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+        when = format_time(self._wall())
         shown = {
             name: value if isinstance(value, int | float) else self.safe(str(value))
             for name, value in fields.items()
