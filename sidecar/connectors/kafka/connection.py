@@ -15,8 +15,10 @@ from aiokafka import errors
 from aiokafka.conn import AIOKafkaConnection, CloseReason
 from aiokafka.protocol.admin import ApiVersionRequest, SaslAuthenticateRequest
 
+from sidecar.connectors.kafka.deadlines import Deadlines
 from sidecar.connectors.kafka.errors import describe
 from sidecar.connectors.kafka.oauth import Token, tokens_for
+from sidecar.connectors.kafka.tap import SIZE, Tap
 from sidecar.connectors.tls import client_context
 from sidecar.policy.endpoints import Kafka, Tls
 from sidecar.ports import Denied, Unavailable
@@ -50,7 +52,7 @@ class Connection(AIOKafkaConnection):  # type: ignore[misc]
         super().__init__(host, port, max_idle_ms=MAX_IDLE * 1000, **options)
         self._request_timeout = None  # Joining a group may take minutes, and a heartbeat must not.
         self._transport: asyncio.WriteTransport | None = None
-        self._deadlines: set[asyncio.Timeout] = set()  # Of the requests that are out.
+        self._deadlines = Deadlines()
         self._answered_at = time.monotonic()
         self._retire_at = math.inf
         self._is_retired = False
@@ -58,6 +60,8 @@ class Connection(AIOKafkaConnection):  # type: ignore[misc]
     async def open(self) -> None:
         _, writer = await self.connect()
         self._transport, self._answered_at = writer.transport, time.monotonic()
+        if not writer.transport.is_closing():
+            writer.transport.set_protocol(Tap(self._protocol, self._handle_frame, self._break))
         with contextlib.suppress(OSError):  # It may be closed already, which the first request will tell.
             if tcp := writer.get_extra_info("socket"):
                 tcp.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -72,38 +76,36 @@ class Connection(AIOKafkaConnection):  # type: ignore[misc]
     @property
     def idle(self) -> float:
         """Seconds for which nothing has been asked or answered."""
-        return 0.0 if self._deadlines else time.monotonic() - self._answered_at
+        return 0.0 if self._deadlines.waiting else time.monotonic() - self._answered_at
 
     async def responds(self) -> bool:
         try:
             async with asyncio.timeout(PROBE_TIMEOUT):
-                await self.send(ApiVersionRequest())
+                await self._post(ApiVersionRequest())
         except (TimeoutError, errors.KafkaError):
             return False
         self._answered_at = time.monotonic()
         return True
 
     async def ask(self, request: Any, timeout: float) -> Any:
-        async with asyncio.timeout(timeout) as deadline:
-            self._deadlines.add(deadline)
-            try:
-                response = await super().send(request)
-            finally:
-                self._deadlines.discard(deadline)
-                if self._is_retired:
-                    self.retire()
+        answer = self._post(request)
+        self._deadlines.watch(answer, timeout)
+        try:
+            response = await answer
+        finally:
+            del self._deadlines.waiting[answer]
+            if self._is_retired:
+                self.retire()
         self._answered_at = time.monotonic()
         return response
 
     def extend_deadlines(self, seconds: float) -> None:
-        for deadline in self._deadlines:
-            if not deadline.expired():
-                deadline.reschedule((deadline.when() or 0) + seconds)
+        self._deadlines.extend(seconds)
 
     def retire(self) -> None:
         """Close once the requests that are out have ended."""
         self._is_retired = True
-        if not self._deadlines:
+        if not self._deadlines.waiting:
             self.abort()
 
     def abort(self, reason: int = CloseReason.SHUTDOWN) -> None:
@@ -112,6 +114,24 @@ class Connection(AIOKafkaConnection):  # type: ignore[misc]
         if transport := self._transport:
             self._transport = None
             transport.abort()
+
+    def close(self, reason: int | None = None, exc: BaseException | None = None) -> Any:
+        self._deadlines.close()
+        return super().close(reason, exc)
+
+    def _break(self, error: Exception) -> None:
+        self.close(CloseReason.CONNECTION_BROKEN, error)
+
+    def _post(self, request: Any) -> asyncio.Future[Any]:
+        """aiokafka's `send`, less the timer and the coroutine that it wraps each answer in."""
+        if self._transport is None or self._transport.is_closing():
+            raise errors.KafkaConnectionError(f"Connection at {self.host}:{self.port} closed")
+        request, number = request.prepare(self._versions), self._next_correlation_id()
+        message = request.build_request_header(number, self._client_id).encode() + request.encode()
+        self._transport.write(SIZE.pack(len(message)) + message)
+        answer: asyncio.Future[Any] = self._loop.create_future()
+        self._requests.append((number, request, answer))
+        return answer
 
     def send(self, request: Any, expect_response: bool = True) -> Any:
         """aiokafka signs in through this, and overlooks two things in the answers."""

@@ -8,6 +8,8 @@ import struct
 from collections.abc import Iterable
 from functools import partial
 from io import BytesIO
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from aiokafka.protocol.fetch import FetchRequest, FetchRequest_v11
@@ -136,10 +138,9 @@ async def fetch(
     leader epoch isn't the one in our metadata. Raises `Unavailable`.
     """
     topics: _Topics = []
-    for topic, number, offset in wanted:
-        if not topics or topics[-1][0] != topic:
-            topics.append((topic, []))
-        topics[-1][1].append((number, cluster.leader_epoch(topic, number), offset))
+    for topic, rows in groupby(wanted, itemgetter(0)):
+        epochs = cluster.topics[topic].epochs
+        topics.append((topic, [(number, epochs.get(number, -1), offset) for _, number, offset in rows]))
     request = _Request(int(wait * 1000), each, total, topics)
     response = await cluster.ask(node, request, line, wait + 3 * cluster.timeout)
     if isinstance(response, Answers):

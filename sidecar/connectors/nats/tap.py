@@ -1,16 +1,13 @@
-"""Takes messages straight off a connection's socket, and leaves nats-py's stream only the other lines.
-
-Through the stream, each read would cost a future, a task's step and another pass of the loop.
-"""
+"""Takes messages straight off a connection's socket, and leaves nats-py's stream only the other lines."""
 
 import asyncio
 from collections.abc import Callable, Mapping
-from typing import cast
 
 from sidecar.connectors.nats.frames import Frame, Splitter
+from sidecar.connectors.tapping import StreamTap
 
 
-class Tap(asyncio.Protocol):
+class Tap(StreamTap):
     def __init__(
         self,
         stream: asyncio.BaseProtocol,
@@ -18,7 +15,7 @@ class Tap(asyncio.Protocol):
         fail: Callable[[Exception], None],
     ) -> None:
         """`handlers` go by subscription id. There must be no subscription yet."""
-        self._stream = cast(asyncio.Protocol, stream)
+        super().__init__(stream)
         self._handlers = handlers
         self._fail = fail
         self._splitter = Splitter()
@@ -34,15 +31,3 @@ class Tap(asyncio.Protocol):
         else:
             if lines:
                 self._stream.data_received(b"".join(lines))
-
-    def eof_received(self) -> bool | None:
-        return self._stream.eof_received()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._stream.connection_lost(exc)
-
-    def pause_writing(self) -> None:
-        self._stream.pause_writing()
-
-    def resume_writing(self) -> None:
-        self._stream.resume_writing()

@@ -13,7 +13,16 @@ from sidecar.connectors import kafka
 # By the class of ours that inherits them.
 INHERITED = {
     "cluster.Cluster": {"_md_synchronizer", "_md_update_fut", "_metadata_update", "_sync_task", "_topics"},
-    "connection.Connection": {"_request_timeout"},
+    "connection.Connection": {
+        "_client_id",
+        "_handle_frame",
+        "_loop",
+        "_next_correlation_id",
+        "_protocol",
+        "_request_timeout",
+        "_requests",
+        "_versions",
+    },
     "group.Group": {
         "_coordination_task",
         "_heartbeat_task",
