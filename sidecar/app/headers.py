@@ -14,6 +14,7 @@ EVENT_PREFIXES = ("ce_", "ce-", "cloudevents_", "cloudevents:")
 ENCODED_PREFIX = "ce-"  # Its values are percent-encoded.
 
 _UNRESERVED = (string.ascii_letters + string.digits + "._~-").encode()
+_ESCAPES = [quote_from_bytes(bytes([byte]), safe="") for byte in range(256)]
 _TOKEN = rb"[A-Za-z0-9!#$%&'*+.^_`|~-]+"
 _WELL_FORMED = {
     "content-type": re.compile(rb'%s/%s( *; *%s=(%s|"[ !#-\[\]-~]*"))*' % ((_TOKEN,) * 4)),
@@ -39,7 +40,8 @@ def raw(text: str) -> bytes:
 
 
 def escape(value: bytes) -> str:
-    return quote_from_bytes(value, safe="") if value.translate(None, _UNRESERVED) else value.decode()
+    text = value.decode("latin-1")
+    return text.translate(_ESCAPES) if value.translate(None, _UNRESERVED) else text
 
 
 @lru_cache(maxsize=256)
