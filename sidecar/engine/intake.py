@@ -51,8 +51,7 @@ class FlowIntake:
             self._linger.offered(messages, now, wall)
 
     async def linger(self) -> None:
-        if (pending := self._linger.pending) is not None:
-            await asyncio.shield(pending)  # Other sources may await it too.
+        await self._linger.wait()
 
     def assign(self, partitions: Collection[Hashable]) -> None:
         if not self.closed:

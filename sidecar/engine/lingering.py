@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from sidecar.engine.core.flow import Flow
 from sidecar.message import Message
 
-LINGER = 0.003
-_STEADY = 4 * LINGER  # Messages trickle if they come less than this far apart.
+LINGER = 0.0036  # From the end of one sleep to the end of the next.
+_STEADY = 0.012  # Messages trickle if they come less than this far apart.
 _BEHIND = 0.1  # A message this old may have a backlog behind it, which every sleep would lengthen.
 # Where each message waits for the last one's ack, sleeping gathers nothing and only slows them.
 _TRIAL, _LEAST_GATHERED = 16, 18
@@ -26,8 +26,8 @@ class Linger:
     def __init__(self) -> None:
         self.on = False
         self._flows: dict[str, Flow] = {}
-        self.pending: asyncio.Future[None] | None = None  # Done once the sleep is over, or called off.
-        self._offered_at = -math.inf
+        self._waiters: list[asyncio.Future[None]] | None = None  # A list while a sleep is planned.
+        self._offered_at = self._woke_at = -math.inf
         self._rest_until = -math.inf
         self._sleeps = self._gathered = 0
 
@@ -48,17 +48,28 @@ class Linger:
             self._rest_until = now + _BEHIND
             return
         self._gathered += len(messages)
-        if self.pending is None:
-            self.pending = self._loop.create_future()
+        if self._waiters is None:
+            self._waiters = []
+            # Where messages must be asked for, the broker's answer has used up part of the wait.
+            began = self._woke_at if now - self._woke_at < LINGER / 2 else now
             # One pass later than the turn, by when its requests have been written.
-            self._loop.call_soon(self._loop.call_soon, self._sleep, self.pending, now + LINGER)
+            self._loop.call_soon(self._loop.call_soon, self._sleep, began + LINGER)
 
-    def _sleep(self, pending: asyncio.Future[None], until: float) -> None:
-        self.pending = None
-        pending.set_result(None)
+    async def wait(self) -> None:
+        """Until the planned sleep, if there is one, is over or called off."""
+        if self._waiters is not None:
+            self._waiters.append(waiter := self._loop.create_future())
+            await waiter
+
+    def _sleep(self, until: float) -> None:
+        for waiter in self._waiters or ():
+            if not waiter.cancelled():
+                waiter.set_result(None)
+        self._waiters = None
         if (left := until - time.monotonic()) <= 0 or not all(map(Flow.is_coasting, self._flows.values())):
             return
         time.sleep(left)
+        self._woke_at = until
         self._sleeps += 1
         if self._sleeps == _TRIAL:
             if self._gathered < _LEAST_GATHERED:

@@ -25,6 +25,7 @@ class Trickle:
 
     def sleep(self, seconds):
         self.slept.append(seconds)
+        self.now += seconds
 
     async def offer(self, times, gap=0.002, age=0.0, each=2):
         """Returns how often it slept."""
@@ -32,7 +33,7 @@ class Trickle:
         for _ in range(times):
             self.now += gap
             self.linger.offered([Message("id", b"", timestamp=self.now - age)] * each, self.now, self.now)
-            await (self.linger.pending or asyncio.sleep(0))
+            await self.linger.wait()
         return len(self.slept) - before
 
 
@@ -51,6 +52,29 @@ async def test_it_sleeps_after_each_offer_of_a_steady_trickle(trickle):
 @pytest.mark.parametrize("traffic", [{"gap": 0.05}, {"age": 1.0}], ids=["sparse", "behind"])
 async def test_other_traffic_never_waits(trickle, traffic):
     assert await trickle.offer(100, **traffic) == 0
+
+
+async def test_the_time_that_a_broker_takes_to_answer_comes_out_of_the_sleep(trickle):
+    await trickle.offer(10, gap=0.001)
+    assert trickle.slept == pytest.approx([LINGER] + [LINGER - 0.001] * 8)
+
+
+async def test_a_source_that_stops_waiting_leaves_the_others_their_sleep(trickle):
+    await trickle.offer(1)
+    trickle.linger.offered([Message("id", b"")], trickle.now, trickle.now)
+    stopped = asyncio.create_task(trickle.linger.wait())
+    asyncio.get_running_loop().call_soon(stopped.cancel)
+    await trickle.linger.wait()
+    assert stopped.cancelled()
+    assert len(trickle.slept) == 1
+
+
+async def test_a_paused_source_has_no_say(trickle):
+    flow = open_flow(Mock())
+    flow.offer([Message("held", b"")], 0.0, 0.0)
+    flow.pause(True)
+    trickle.linger.watch("other", flow)
+    assert await trickle.offer(5) == 4
 
 
 async def test_it_can_be_turned_off(trickle):

@@ -316,6 +316,8 @@ class Flow:
     def is_coasting(self) -> bool:
         """Whether it only awaits the app's answers, and no message would be kept waiting by a late one."""
         backlog, sent = self._backlog, len(self._requests.in_flight)
+        if self._paused and not sent:
+            return True
         waiting = len(backlog.held) > sent and len(backlog.held) - backlog.sleeping > sent
         return not waiting and 2 * sent <= self._requests.capacity and self.is_calm()
 
