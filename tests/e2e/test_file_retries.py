@@ -12,7 +12,8 @@ def test_attempts_go_on_after_a_kill_or_a_stop_and_nothing_else_repeats(sidecar,
 
     run = sidecar.start(policy)
     stored = b'"attempts":1', b'"unsettled":[2]'
-    run.wait_for(lambda: all(each in checkpoint.read_bytes() for each in stored), "the checkpoint")
+    run.wait_for(checkpoint.exists, "the checkpoint")
+    run.wait_for(lambda: all(each in checkpoint.read_bytes() for each in stored), "the retry to be stored")
     run.restart()
     app.wait_requests(4)
     assert run.stop() == 0
