@@ -359,7 +359,7 @@ class Policy(Settings):
         "How long one message's steps may compute.", "10s", default=60.0, advanced=True
     )
     linger: bool = key(
-        "At a steady trickle, let messages wait up to 3 ms so that they share a wake-up. It saves CPU.",
+        "At a steady trickle, let messages wait up to 4 ms so that they share a wake-up. It saves CPU.",
         False,
         default=True,
         advanced=True,
