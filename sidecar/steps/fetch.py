@@ -1,12 +1,11 @@
 """`fetch`: replace the body with the blob that it names. A message can name nothing outside the store."""
 
-import asyncio
-
 from sidecar.blob_keys import MAX_KEY_BYTES, vet_key
 from sidecar.message import BLOB_MISSING, BLOB_UNREADABLE, MALFORMED, TOO_LARGE, BlobRef
 from sidecar.policy.model import StoreSpec
 from sidecar.policy.reading.units import format_duration, format_size
 from sidecar.ports import Denied, Dependency, Failed, Store, Unavailable, read_blob
+from sidecar.steps.deadlines import Deadlines, Expired
 from sidecar.steps.fetch_settings import FetchStep
 from sidecar.steps.pointers import locator, may_hold
 from sidecar.steps.scope import evaluate, unusable
@@ -26,6 +25,7 @@ class Fetch(Waiting):
         self._owner = store_spec.owner
         self._prefix = store_spec.prefix
         self._timeout = store_spec.timeout
+        self._deadlines = Deadlines(store_spec.timeout)
         self._target_of = None if spec.pointer is None else locator(spec.pointer, spec.events)
 
     def apply(self, work: Work) -> Waiting | None:
@@ -43,13 +43,10 @@ class Fetch(Waiting):
 
     async def finish(self, work: Work) -> None:
         name = self._spec.store
-        deadline = asyncio.timeout(self._timeout)
         try:
-            async with deadline:
+            with self._deadlines:
                 await self._ask(work)
-        except TimeoutError:
-            if not deadline.expired():
-                raise
+        except Expired:
             raise Unavailable(f"store {name}: no answer within {format_duration(self._timeout)}") from None
         except Unavailable as error:
             raise (Denied if isinstance(error, Denied) else Unavailable)(f"store {name}: {error}") from error
