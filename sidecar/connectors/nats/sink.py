@@ -1,5 +1,6 @@
 """Records on a JetStream subject."""
 
+import asyncio
 import contextlib
 import re
 import time
@@ -28,6 +29,7 @@ class JetStreamSink(RecordSink):
         self._timeout = timeout
         self._link = Link(endpoint, timeout)
         self._check_due = 0.0
+        self._checking = asyncio.Lock()
 
     async def publish(self, record: Record) -> None:
         block, body = _header_block(record), record.whole()
@@ -38,7 +40,9 @@ class JetStreamSink(RecordSink):
 
     async def _publish(self, connection: Connection, body: bytes, block: bytes) -> None:
         if time.monotonic() >= self._check_due:
-            await self._check_that_it_keeps(connection)
+            async with self._checking:  # One check that passes serves every write that waited for it.
+                if time.monotonic() >= self._check_due:
+                    await self._check_that_it_keeps(connection)
         doing = f"write to `{self._subject}`"
         try:
             answer = await connection.ask(self._subject.encode(), body, block, self._timeout)
