@@ -10,28 +10,34 @@ import time
 
 from aiormq.abc import AbstractChannel
 
+from sidecar.connectors.rabbitmq.frames import ack_frames
+from sidecar.connectors.rabbitmq.link import Link
+
 _MANY = 24
 _PASSING = 0.25  # Seconds: many writes to the queue's log.
 
 
 class Acker:
-    def __init__(self, channel: AbstractChannel) -> None:
+    def __init__(self, link: Link, channel: AbstractChannel) -> None:
+        self._link = link
         self._channel = channel
         self._frames = 0  # Of the latest burst.
         self._burst_ends = 0.0
 
     async def send(self, tags: list[int], oldest_held: float) -> None:
         """One frame for all that precede the oldest held message, and one each for the rest."""
-        if through := max([tag for tag in tags if tag < oldest_held], default=0):
-            self._count(1)
-            await self._channel.basic_ack(through, multiple=True, wait=False)
-        if singles := [tag for tag in tags if tag > through]:
-            await self.send_each(singles)
+        through = max([tag for tag in tags if tag < oldest_held], default=0)
+        self._write([through] if through else [], [tag for tag in tags if tag > through])
 
     async def send_each(self, tags: list[int]) -> None:
-        self._count(len(tags))
-        for tag in tags:
-            await self._channel.basic_ack(tag, wait=False)
+        self._write([], tags)
+
+    def _write(self, multiples: list[int], singles: list[int]) -> None:
+        if count := len(multiples) + len(singles):
+            self._count(count)
+            number = self._channel.number
+            frames = ack_frames(number, multiples, multiple=True) + ack_frames(number, singles)
+            self._link.write(self._channel, frames)
 
     def _count(self, frames: int) -> None:
         now = time.monotonic()

@@ -40,7 +40,7 @@ class Consumer:
 
     async def open(self) -> None:
         self._channel = await self._link.channel(self._receive)
-        self._acker = Acker(self._channel)
+        self._acker = Acker(self._link, self._channel)
         self._channel.on_consumer_cancel_callbacks.add(self._cancelled)
         self._channel.closing.add_done_callback(self._ended)
         self._tending = self._link.start(self._tend())

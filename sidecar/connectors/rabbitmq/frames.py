@@ -2,11 +2,13 @@
 
 Given to the client, one message with odd properties would end the connection each time that it came, and with
 it a quorum queue would count down all the others in flight. It would also read ahead without bound.
+
+Acks, publishes and confirms bypass the client too, as each costs it more than a whole message costs us.
 """
 
 import asyncio
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from io import BytesIO
 from typing import Literal
 
@@ -17,6 +19,8 @@ from pamqp.heartbeat import Heartbeat
 _HEAD = struct.Struct(">BHI")
 _METHOD, _HEADER, _BODY, _HEARTBEAT = 1, 2, 3, 8
 _FRAME_END = 0xCE
+_FRAMING = _HEAD.size + 1
+_CONTENT = struct.Struct(">HHQ")  # The class, a weight of 0 and the body's size.
 _DELIVER, _GET_OK, _RETURN, _BLOCKED, _UNBLOCKED = (
     method.index.to_bytes(4)
     for method in (
@@ -26,6 +30,10 @@ _DELIVER, _GET_OK, _RETURN, _BLOCKED, _UNBLOCKED = (
         commands.Connection.Blocked,
         commands.Connection.Unblocked,
     )
+)
+_ACK, _NACK, _PUBLISH, _CLOSE = (
+    method.index.to_bytes(4)
+    for method in (commands.Basic.Ack, commands.Basic.Nack, commands.Basic.Publish, commands.Channel.Close)
 )
 _BEAT = Heartbeat().marshal()
 _BEAT_EVERY = 0.5
@@ -48,10 +56,36 @@ class Delivery(Struct, gc=False):
         return len(self.body) + len(self.properties)
 
 
+def ack_frames(channel: int, tags: Iterable[int], multiple: bool = False) -> bytes:
+    return b"".join([_frame(_METHOD, channel, _ACK + tag.to_bytes(8) + multiple.to_bytes()) for tag in tags])
+
+
+def publish_frames(
+    channel: int, exchange: str, routing_key: str, properties: bytes, body: bytes, largest_frame: int
+) -> bytes:
+    """A mandatory publish. A `largest_frame` of 0 is no limit."""
+    route = b"".join([len(name).to_bytes() + name for name in (exchange.encode(), routing_key.encode())])
+    parts: list[bytes | memoryview] = [
+        _frame(_METHOD, channel, b"%b\0\0%b\1" % (_PUBLISH, route)),
+        _frame(_HEADER, channel, _CONTENT.pack(commands.Basic.frame_id, 0, len(body)) + properties),
+    ]
+    step = largest_frame - _FRAMING if largest_frame else len(body) + 1
+    for start in range(0, len(body), step):
+        piece = memoryview(body)[start : start + step]
+        parts += _HEAD.pack(_BODY, channel, len(piece)), piece, _FRAME_END.to_bytes()
+    return b"".join(parts)
+
+
+def _frame(kind: int, channel: int, payload: bytes) -> bytes:
+    return b"%b%b%c" % (_HEAD.pack(kind, channel, len(payload)), payload, _FRAME_END)
+
+
 class Tap(asyncio.StreamReaderProtocol):
     def __init__(self, reader: asyncio.StreamReader) -> None:
         super().__init__(reader)
-        self.receivers: dict[int, Callable[[Delivery], None]] = {}  # By channel.
+        self.receivers: dict[int, Callable[[Delivery], None]] = {}  # By channel, while it is open.
+        # Each hears a tag, whether all before it are meant too, and whether they were taken.
+        self.confirmers: dict[int, Callable[[int, bool, bool], None]] = {}
         self.on_alarm: Callable[[str | None], None] = lambda _: None
         self.foreign = False  # What answered doesn't speak AMQP 0-9-1.
         self._rest = b""
@@ -68,6 +102,7 @@ class Tap(asyncio.StreamReaderProtocol):
         if self._paused is not None:
             self._paused.cancel()
         self.receivers.clear()
+        self.confirmers.clear()
         super().connection_lost(exc)
 
     def pause(self) -> None:
@@ -148,6 +183,12 @@ class Tap(asyncio.StreamReaderProtocol):
         elif method == _RETURN:
             route = _route(payload, _short_text(payload, 6)[1])
             self._begun[channel] = Delivery("return", b"", 0, False, *route)
+        elif method in (_ACK, _NACK) and channel in self.confirmers:
+            self.confirmers[channel](int.from_bytes(payload[4:12]), bool(payload[12] & 1), method == _ACK)
+        elif method == _CLOSE:  # Once the client has answered it, any frame on the channel is an error.
+            self.receivers.pop(channel, None)
+            self.confirmers.pop(channel, None)
+            return False
         elif method == _BLOCKED:
             self.on_alarm(_short_text(payload, 4)[0].decode(errors="replace"))
         elif method == _UNBLOCKED:

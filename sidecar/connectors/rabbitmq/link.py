@@ -56,7 +56,8 @@ class Link(TransportFactory):
         self._transport, _tap = await loop.create_connection(
             lambda: self.tap, self._host, self._port, ssl=context
         )
-        return self._reader, asyncio.StreamWriter(self._transport, self.tap, self._reader, loop)
+        self._writer = asyncio.StreamWriter(self._transport, self.tap, self._reader, loop)
+        return self._reader, self._writer
 
     @property
     def is_open(self) -> bool:
@@ -72,6 +73,22 @@ class Link(TransportFactory):
         channel = await self.call(self._connection.channel(publisher_confirms=confirms))
         self.tap.receivers[channel.number] = receiver
         return channel
+
+    def write(self, channel: AbstractChannel, frames: bytes) -> None:
+        """At once, and so ahead of any call that the client has yet to send."""
+        if channel.is_closed or channel.number not in self.tap.receivers or self._writer.is_closing():
+            raise Unavailable(f"{self.name}: the channel is closed")
+        self._writer.write(frames)
+
+    @property
+    def is_backed_up(self) -> bool:
+        transport = self._writer.transport
+        if transport.is_closing():
+            return False
+        return transport.get_write_buffer_size() > transport.get_write_buffer_limits()[1]
+
+    def drain(self) -> asyncio.Task[None]:
+        return self.start(self._writer.drain())
 
     def start(self, call: Awaitable[T]) -> asyncio.Task[T]:
         """In a task of its own: the client closes a channel when a call on it is cancelled."""

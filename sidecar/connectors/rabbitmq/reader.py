@@ -117,7 +117,7 @@ class QueueReader:
             except Unavailable as error:
                 raise Unavailable(f"not read, since a quorum queue {renewal.LIMIT}, and {error}") from None
         self._channel = await link.channel(self._got.append)
-        self._acker = Acker(self._channel)
+        self._acker = Acker(link, self._channel)
 
     async def _pass(self, doomed: DigestBag | None) -> AsyncGenerator[Delivery, None]:
         """Over those that are there now. Copies and new letters come behind them."""
