@@ -78,8 +78,10 @@ async def test_an_interest_stream_that_would_discard_the_letter_is_not_believed(
     rig = NatsSinkRig(nats_server, retention="interest")
     add_consumer(rig, f"{rig.stream}.other")
     async with sink_on(rig) as sink:
-        with pytest.raises(Unavailable, match="would discard"):
-            await sink.write(letter("one"))
+        together = await asyncio.gather(*(sink.write(letter(name)) for name in "abc"), return_exceptions=True)
+        assert all(
+            isinstance(refusal, Unavailable) and "would discard" in str(refusal) for refusal in together
+        )
         add_consumer(rig, rig.subject)
         await sink.write(letter("one"))
     assert ids(rig) == ["one"]
