@@ -51,11 +51,14 @@ class FailureRule(Settings):
 
     like: Text | None = key("For a new reason: the one whose row it copies.", "ignored", default=None)
     attempts: Count | None = key(
-        "Tries in all. Each built-in reason has a default.", 3, none_is="unlimited", implied=True
+        "The most attempts, counting the first. Each built-in reason has a default.",
+        3,
+        none_is="unlimited",
+        implied=True,
     )
     backoff: Backoff = key(
-        "The first delay, which doubles, with up to 20% jitter added. `10s` for the blob reasons. A list "
-        "gives the exact delays in turn, the last repeating.",
+        "The first delay, which doubles, with up to 20% jitter added. It is `10s` for the blob reasons and "
+        "`schema_missing`. A list gives the exact delays in turn, the last repeating.",
         "30s",
         default=1.0,
     )
@@ -86,10 +89,13 @@ class FailureRule(Settings):
 @settings("Limit", "Stops a source that gives up on too much. It counts per source and replica.")
 class LimitSpec(Settings):
     consecutive: Annotated[int, count(least=0)] | None = key(
-        "Counted give-ups admitted in a row, per partition.", 100, default=1000, none_is=False
+        "The most give-ups in a row in one partition, of reasons with `counts: true`.",
+        100,
+        default=1000,
+        none_is=False,
     )
     ratio: Share | None = key(
-        "The highest share of counted give-ups among those and accepted messages.",
+        "The most that those give-ups may be, as a share of them plus the accepted messages.",
         0.2,
         default=None,
         none_is=False,
@@ -104,16 +110,25 @@ class LimitSpec(Settings):
     )
 
 
-@settings("Outage", "Tells a failing app from failing messages. No attempt is spent during an outage.")
+@settings("Outage", "Decides whether the app or the messages are at fault. An outage spends no attempts.")
 class OutageSpec(Settings):
     after: Count | None = key(
-        "Messages failing in a row that put the app in doubt.", 25, default=10, none_is=False
+        "How many different messages must fail in a row before it counts as an outage of the app.",
+        25,
+        default=10,
+        none_is=False,
     )
     release_after: Duration = key(
-        "Time without the app before held messages go back to the broker.", "5m", default=60.0
+        "How long the app may be away before held messages go back to the broker.", "5m", default=60.0
     )
-    blame_after: Duration = key("Time after which failed probes spend attempts again.", "6h", default=3600.0)
-    max_probe_interval: Period = key("The longest gap between probes.", "30s", default=5.0, advanced=True)
+    blame_after: Duration = key(
+        "How long failures may count as an outage. After that, they spend attempts again.",
+        "6h",
+        default=3600.0,
+    )
+    max_probe_interval: Period = key(
+        "The longest wait between tries during an outage.", "30s", default=5.0, advanced=True
+    )
 
 
 @settings("Route", "Sends some messages to a path of their own.", kw_only=False)
@@ -147,8 +162,8 @@ class DeliverSpec(Settings):
         "How long an answer may take. Without it, `app.timeout`.", "5s", default=30.0, implied=True
     )
     ordering: Ordering = key(
-        "Which messages wait for the final outcome of the one before. `key` needs Kafka or a FIFO queue, and "
-        "is their default; `partition` needs Kafka or a file. Elsewhere `none`.",
+        "Which messages wait for the final outcome of the one before. `key` works on Kafka, Pub/Sub and FIFO "
+        "queues, and is their default. `partition` works on Kafka and files. Others default to `none`.",
         "none",
         default="none",
         implied=True,
@@ -176,7 +191,9 @@ class DeliverSpec(Settings):
 @settings("Pending", "The bound on what one source holds in memory. Fetched and decoded bytes count.")
 class PendingSpec(Settings):
     messages: Count = key("Messages held at once.", 512, default=2048)
-    bytes: Size = key("Their bytes. The oldest that can run may exceed it.", "8MiB", default=32 * MIB)
+    bytes: Size = key(
+        "Bytes held at once. The oldest message that can run may go over it.", "8MiB", default=32 * MIB
+    )
 
 
 @settings()
@@ -193,7 +210,7 @@ class SourceSpec(Settings, Generic[_Source]):
     deliver: DeliverSpec = key("How messages reach the app.", {"path": "/orders"}, default=DeliverSpec())
     max_message_size: Size = key("A larger message is `too_large`.", "1MiB", default=16 * MIB)
     tombstones: Text | None = key(
-        "What to do with a null value: `deliver`, or fail with a reason.",
+        "What to do with a null value: `deliver`, or the name of a reason to fail with.",
         "ignored",
         default=None,
         none_is="deliver",
@@ -204,12 +221,14 @@ class SourceSpec(Settings, Generic[_Source]):
     dead_letter = key("Replaces the top-level `dead_letter`.", "archive", implied=True, form=_DESTINATION)
     # In the model it has every reason: the built-in ones and the user's own.
     failures: Mapping[str, FailureRule] = key(
-        "Laid over the top-level rows.", {"app_error": {"attempts": 10}}, default={}
+        "Overrides the top-level `failures`, key by key.", {"app_error": {"attempts": 10}}, default={}
     )
     limit: LimitSpec | None = key(
-        "Laid over the top-level one.", {"ratio": 0.2}, default=LimitSpec(), none_is=False
+        "Overrides the top-level `limit`, key by key.", {"ratio": 0.2}, default=LimitSpec(), none_is=False
     )
-    outage: OutageSpec = key("Laid over the top-level one.", {"after": False}, default=OutageSpec())
+    outage: OutageSpec = key(
+        "Overrides the top-level `outage`, key by key.", {"after": False}, default=OutageSpec()
+    )
     redact: tuple[Redacted, ...] = key("Added to the top-level `redact`.", ["body.card"], default=())
 
 
@@ -217,7 +236,7 @@ class SourceSpec(Settings, Generic[_Source]):
 class SinkSpec(Settings, Generic[_Sink]):
     name: str
     endpoint: _Sink
-    timeout: Period = key("How long a write may take before the next sink.", "30s", default=10.0)
+    timeout: Period = key("How long a write may take before the next sink is tried.", "30s", default=10.0)
 
 
 @settings()
@@ -254,7 +273,9 @@ class AppSpec(Settings):
     base_path: str = ""  # From `url`, with no slash at its end.
     timeout: Period = key("How long to wait for an answer.", "10s", default=30.0)
     headers: Headers = key("Added to every request.", {"Host": "localhost"}, default={})
-    concurrency: Count | None = key("A cap on requests from all sources. Without it, none.", 8, default=None)
+    concurrency: Count | None = key(
+        "The most requests in flight from all sources together. Without it, no limit.", 8, default=None
+    )
     statuses: Statuses = key(
         "What a status means, where the built-in meaning is wrong: `accepted` or a reason.",
         {"409": "accepted"},
@@ -319,7 +340,9 @@ class Policy(Settings):
         "Policy files to merge, in order, beneath this one.", "../base.yaml", implied=True, form=_BASES
     )
     version = key("The version of this format.", 1, form=choice(1))
-    name: Text | None = key("This service's name: the consumer of its file sources.", "orders", default=None)
+    name: Text | None = key(
+        "This service's name, in spans and in the dead letters of its file sources.", "orders", default=None
+    )
     app: AppSpec = key("Your app.", {"socket": "/run/sidecar/app.sock"})
     sources: Annotated[Mapping[str, SourceSpec], Named(SOURCE, least=1)] = key(
         "Where messages come from.", {"orders": {"type": "file", "path": "orders.jsonl"}}
@@ -345,13 +368,18 @@ class Policy(Settings):
         form=Named(FailureRule.form),
     )
     limit = key(
-        "When to stop giving up. `false` never stops.",
+        "When to pause a source that gives up too many messages. `false` never does.",
         {"consecutive": 100},
         default=LimitSpec(),
         none_is=False,
         form=LimitSpec.form,
     )
-    outage = key("When to blame the app.", {"after": 25}, default=OutageSpec(), form=OutageSpec.form)
+    outage = key(
+        "When failures count as an outage of the app.",
+        {"after": 25},
+        default=OutageSpec(),
+        form=OutageSpec.form,
+    )
     memory_limit: Size | None = key(
         "The most memory for the whole sidecar. Without it, the container's.", "256MiB", default=None
     )

@@ -25,7 +25,9 @@ class SkipStep(StepSpec):
         default=None,
     )
     fraction: Share | None = key(
-        "The share to skip, stable for a message. Without it, all.", 0.5, default=None
+        "The share to skip. A message's id decides, so a retry gets the same result. Without it, all.",
+        0.5,
+        default=None,
     )
     replaces_body = False
     filters = True

@@ -37,7 +37,12 @@ class ValidateStep(StepSpec):
         "A JSON Schema, in JSON or YAML. `FILE#/pointer` takes a part of a file.", "order.schema.json"
     )
     enforce: bool = key("`false` counts and logs a violation, then passes.", False, default=True)
-    formats: bool = key("`true` makes `format` a check, not a note.", True, default=False, advanced=True)
+    formats: bool = key(
+        "Whether to check the schema's `format` keywords, such as `email`.",
+        True,
+        default=False,
+        advanced=True,
+    )
     draft: Annotated[int | str, _DRAFT] | None = key(
         "The draft to read it in. Without it, as `$schema` says.", 7, default=None, advanced=True
     )

@@ -119,10 +119,12 @@ class KafkaSource(Kafka, SourceEndpoint):
     )
     group: Text = key("The consumer group.", "order-processor")
     start: Literal["earliest", "latest"] = key(
-        "Where to begin in a partition with no committed offset.", "latest", default="earliest"
+        "Where a new group begins. `latest` passes over only what was published before its first start.",
+        "latest",
+        default="earliest",
     )
     retry_topics: Annotated[tuple[Tier, ...], Tiers(_TOPIC)] = key(
-        "Topics where long retries wait, by how long each holds one. Otherwise all wait in the process.",
+        "Topics for long retries, each under the time that a message waits in it. Else all wait in memory.",
         {"1m": "orders-1m", "1h": "orders-1h"},
         default=(),
         implied=True,
@@ -213,7 +215,7 @@ class KafkaSink(Kafka, SinkEndpoint):
         default="original",
     )
     resolved_topic: Annotated[str, _TOPIC] | None = key(
-        "A compacted topic where `dlq` notes the letters that are done with.",
+        "A compacted topic where `dlq` marks the letters that it has removed or purged.",
         "orders-dlq-resolved",
         default=None,
     )

@@ -109,7 +109,7 @@ class Nats(OverTls):
 @declare(SourceEndpoint, "nats", "Pulls from a JetStream stream.", starter=_SOURCE_STARTER)
 class NatsSource(Nats, SourceEndpoint):
     stream: Name = key("The stream, which must exist.", "ORDERS")
-    durable: Name = key("The consumer: bound if it exists, else created.", "processor")
+    durable: Name = key("The durable consumer. It is created if it doesn't exist.", "processor")
     subject: Filter | None = key(
         "The filter of a new consumer. Without it, the whole stream.", "orders.*", default=None
     )
