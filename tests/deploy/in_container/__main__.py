@@ -1,6 +1,8 @@
 """`make check-image`: runs the demo, and the command that the chart renders, in a built image."""
 
+import contextlib
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -42,11 +44,21 @@ def run(tool, image, volumes, *command):
         subprocess.run([tool, "rm", container], check=True, stdout=subprocess.DEVNULL)
 
 
+@contextlib.contextmanager
+def folder_for_volumes():
+    folder = Path(tempfile.mkdtemp(prefix="sidecar-check-image-"))
+    try:
+        folder.chmod(0o755)
+        yield folder
+    finally:
+        # Only root can enter the folder that the sidecar makes in /tmp as the image's user.
+        # TemporaryDirectory fails on that, even when told to ignore errors.
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 def main(tool, image):
     entrypoint = json.loads(dict(instructions())["ENTRYPOINT"])
-    with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary)
-        folder.chmod(0o755)
+    with folder_for_volumes() as folder:
         objects = Helm(folder).render(base=None, **VALUES)
         spec, volumes = objects.container("sidecar"), []
         for mount in spec["volumeMounts"]:
