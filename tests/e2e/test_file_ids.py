@@ -70,7 +70,7 @@ def test_a_file_rotated_between_runs_is_finished_before_one_that_repeats_it(side
 
 def test_a_message_that_is_retrying_through_a_rotation_comes_again_under_its_id(sidecar, app, file_source):
     policy = policy_for(sidecar, file_source)
-    policy.edit(failures={"app_error": {"attempts": "unlimited", "backoff": "1m"}})
+    policy.edit(failures={"app_error": {"attempts": "unlimited", "backoff": "1s"}})
     app.script = lambda request: 500 if request.body == FIRST else 200
     file_source.publish([START, FIRST])
     run = sidecar.start(policy)
@@ -88,7 +88,7 @@ def test_a_message_that_is_retrying_through_a_rotation_comes_again_under_its_id(
 @pytest.mark.parametrize("rotated", ["while running", "while stopped"])
 def test_a_rotated_file_with_nothing_settled_is_finished_after_a_restart(sidecar, app, file_source, rotated):
     policy = policy_for(sidecar, file_source)
-    policy.edit(failures={"app_error": {"attempts": "unlimited", "backoff": "1m"}})
+    policy.edit(failures={"app_error": {"attempts": "unlimited", "backoff": "1s"}})
     app.script = lambda request: 500 if request.body == FIRST else 200
     file_source.publish([FIRST])
     run = sidecar.start(policy)
