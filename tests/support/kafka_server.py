@@ -16,6 +16,7 @@ from tests.support.processes import (
     free_port,
     listening,
     require_mark,
+    started,
     unavailable,
     wait_until,
 )
@@ -134,11 +135,7 @@ class KafkaServer:
         self.process.thaw()
 
     def __enter__(self):
-        try:
-            return self.start()
-        except BaseException:
-            self.__exit__()
-            raise
+        return started(self)
 
     def __exit__(self, *_):
         self.kill()

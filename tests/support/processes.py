@@ -103,6 +103,15 @@ def wait_until(condition, what, timeout=60):
     return value
 
 
+def started(server):
+    """For the `__enter__` of a server with companions, which must end even if it fails to start."""
+    try:
+        return server.start()
+    except BaseException:
+        server.__exit__()
+        raise
+
+
 class Process:
     """A child that logs to a file, and can be killed, frozen and started again."""
 

@@ -9,7 +9,7 @@ import socket
 import tempfile
 from pathlib import Path
 
-from tests.support.processes import Process, free_port, listening, program, unique
+from tests.support.processes import Process, free_port, listening, program, started, unique
 
 LARGEST = 1024 * 1024
 _CONFIG = """\
@@ -102,11 +102,7 @@ class RabbitMqServer(Process):
         """Left to the node, epmd would listen everywhere and outlive the test."""
         command = [program("epmd"), "-address", "127.0.0.1", "-port", self._epmd_port]
         self._admin = Process(command, self.folder / "epmd.log", lambda: listening(self._epmd_port)).start()
-        try:
-            return self.start()
-        except BaseException:
-            self.__exit__()
-            raise
+        return started(self)
 
     def __exit__(self, *_):
         self.kill()

@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from sidecar.connectors.cloud import Missing
+from sidecar.connectors.polling import RoomWatch
 from sidecar.connectors.pubsub.leases import Lease, Leases
 from sidecar.connectors.pubsub.reruns import Reruns
 from sidecar.connectors.pubsub.review import review_source
@@ -79,14 +80,12 @@ class SubscriptionSource:
     async def run(self, intake: Intake) -> None:
         self._intake = intake
         failures = 0
-        room: asyncio.Task[None] | None = None
+        room = RoomWatch(intake)
         try:
             while True:
-                if room is None or room.done():
-                    room = asyncio.create_task(intake.wait_for_room())
-                    await asyncio.sleep(0)  # It must be waiting before room is looked at.
+                await room.arm()
                 self._start_pulls(intake)
-                await asyncio.wait([room, *self._pulls], timeout=1, return_when=asyncio.FIRST_COMPLETED)
+                await room.wait(self._pulls)
                 outage = self._offer_what_came(intake)
                 if outage is not None:  # What is held stays held: a new session would recount it.
                     self._width, failures = 1, failures + 1
@@ -98,8 +97,7 @@ class SubscriptionSource:
                     failures = 0
                     self._trouble("pull", None)
         finally:
-            if room is not None:
-                room.cancel()
+            room.close()
             if self._pulls:
                 self._winding_down = asyncio.create_task(self._wind_down(list(self._pulls)))
                 self._pulls = {}

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from sidecar.connectors.cloud import Missing
+from sidecar.connectors.polling import RoomWatch
 from sidecar.connectors.sqs.leases import Lease, Leases
 from sidecar.connectors.sqs.queue import BATCH, LARGEST_MESSAGE, LONGEST_LEASE, POLL_SECONDS, Queue
 from sidecar.connectors.sqs.review import review_source
@@ -50,14 +51,12 @@ class SqsSource:
     async def run(self, intake: Intake) -> None:
         self._intake = intake
         failures = 0
-        room: asyncio.Task[None] | None = None
+        room = RoomWatch(intake)
         try:
             while True:
-                if room is None or room.done():
-                    room = asyncio.create_task(intake.wait_for_room())
-                    await asyncio.sleep(0)  # It must be waiting before room is looked at.
+                await room.arm()
                 self._start_receives(intake)
-                await asyncio.wait([room, *self._receives], timeout=1, return_when=asyncio.FIRST_COMPLETED)
+                await room.wait(self._receives)
                 try:
                     for receive in [receive for receive in self._receives if receive.done()]:
                         self._offer(receive, intake)
@@ -71,8 +70,7 @@ class SqsSource:
                     if not self._receives:
                         await asyncio.sleep(interval(failures, _LONGEST_PAUSE))
         finally:
-            if room is not None:
-                room.cancel()
+            room.close()
             if self._receives:
                 self._giving_back = asyncio.create_task(self._give_back(self._receives))
                 self._receives = {}
