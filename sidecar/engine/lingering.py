@@ -52,8 +52,7 @@ class Linger:
             self._waiters = []
             # Where messages must be asked for, the broker's answer has used up part of the wait.
             began = self._woke_at if now - self._woke_at < LINGER / 2 else now
-            # One pass later than the turn, by when its requests have been written.
-            self._loop.call_soon(self._loop.call_soon, self._sleep, began + LINGER)
+            self._loop.call_soon(self._sleep, began + LINGER)
 
     async def wait(self) -> None:
         """Until the planned sleep, if there is one, is over or called off."""
