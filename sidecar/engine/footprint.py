@@ -36,10 +36,15 @@ class Footprint:
                 earlier.lease.release()
             self._leased[job] = work
 
+    def steps_ended(self, job: Job, work: Work) -> None:
+        """An attempt with no open lease has nothing to release, so `update` needn't look for its end."""
+        if self._leased.get(job) is work and not (work.lease is not None and work.lease.is_open):
+            del self._leased[job]
+
     def update(self) -> None:
         """Release the leases of attempts that are over, and count what is held."""
         leased = 0
-        if self._leased:
+        if self._leased and self._resources is not None and self._resources.budget.has_leases:
             for job, work in list(self._leased.items()):
                 if job.work is not work:
                     del self._leased[job]

@@ -101,14 +101,17 @@ class Preparer:
             work.postponable = True
             self._footprint.watch(job, work)
             task = self._tasks[job] = self._runtime.spawn(self._go_on(job, work, plan, rest))
-            # Cancelled before its first step, the task would leave `rest` never started.
-            task.add_done_callback(lambda _: rest.close())
+            task.add_done_callback(partial(self._ended, job, work, rest))
         else:
             rest.close()
 
     def cancel(self, job: Job) -> None:
         if (task := self._tasks.pop(job, None)) is not None:
             task.cancel()
+
+    def _ended(self, job: Job, work: Work, rest: Coroutine[Any, Any, None], _: object) -> None:
+        rest.close()  # Cancelled before its first step, the task would leave it never started.
+        self._footprint.steps_ended(job, work)
 
     def _claim(self, job: Job, work: Work, size: int) -> None:
         if job.work is work and self._expands:

@@ -122,6 +122,11 @@ class MemoryBudget:
         left = 0 if self._clearing else (self._ceiling - self.used()) // sources
         return max(min(max(own, borrowed), left), max(_LEAST_HELD // sources, _LEAST_SHARE) - held)
 
+    @property
+    def has_leases(self) -> bool:
+        """Whether any is open or waiting. Small messages open none."""
+        return bool(self._leases or self._waiting)
+
     @contextlib.contextmanager
     def clearing(self) -> Iterator[None]:
         """Sources take in only their least share meanwhile, so that what they hold can drain."""
@@ -218,6 +223,10 @@ class Lease:
     @property
     def waiting(self) -> bool:
         return self in self._budget._waiting
+
+    @property
+    def is_open(self) -> bool:
+        return self in self._budget._leases
 
     def open(self) -> None:
         """Raises `Short` if it is another's turn."""
