@@ -8,11 +8,18 @@ import yaml
 from sidecar.policy.load import check_policy
 from tests.docs.pages import PAGES, blocks
 
-# Each of these keys marks YAML of another kind: a test file, Helm's, pre-commit's or a workflow.
-NOT_A_POLICY = re.compile(r"^ *(tests|sidecar|dependencies|metadata|repos|jobs):", re.MULTILINE)
-EXAMPLES = [block for page in PAGES for block in blocks(page, "yaml") if not NOT_A_POLICY.search(block.text)]
+# At the top level, each marks YAML of another kind: a test file, Helm's, pre-commit's or a workflow.
+OTHER_KINDS = {"tests", "sidecar", "dependencies", "metadata", "repos", "jobs"}
 KAFKA = {"type": "kafka", "servers": "kafka:9092", "topics": ["in"], "group": "app"}
 SOURCE_KEYS = {"steps", "deliver"}
+
+
+def is_of_a_policy(text):
+    margin = re.match(" *", text)[0]
+    return not OTHER_KINDS & set(re.findall(rf"^{margin}(\w+):", text, re.MULTILINE))
+
+
+EXAMPLES = [block for page in PAGES for block in blocks(page, "yaml") if is_of_a_policy(block.text)]
 
 
 def as_policy(fragment):
@@ -77,7 +84,9 @@ def test_a_policy_or_a_fragment_of_one_is_valid(example, tmp_path):
         "sources: {orders: {type: nats, stream: ORDERS}}",
         "sinks: {dlq: {type: file, path: dead.jsonl}}\ndead_letter: archive",
         "failure: {app_error: {attempts: 3}}",
+        "sources:\n  jobs:\n    deliver: {rate: fast}",
     ],
 )
 def test_completing_a_fragment_hides_no_mistake(mistaken, tmp_path):
+    assert is_of_a_policy(mistaken)
     assert errors(mistaken, tmp_path)
