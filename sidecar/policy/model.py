@@ -140,7 +140,7 @@ class Route(Settings):
 @settings("Batch", "A batch is sent as soon as it reaches any of these.")
 class BatchSpec(Settings):
     size: Count = key("Messages in a batch.", 50, default=100)
-    bytes: Size = key("Bytes of their bodies.", "4MiB", default=MIB)
+    bytes: Size = key("Bytes in the request's body. A larger message still goes, alone.", "4MiB", default=MIB)
     wait: Duration = key("Time spent waiting for more.", "100ms", default=0.01)
 
 
