@@ -60,7 +60,7 @@ def groups() -> list[Group]:
 def reference() -> str:
     parts = [_INTRODUCTION]
     for group in groups():
-        parts += [f"{'###' if ':' in group.heading else '##'} {group.heading}\n\n{group.summary}\n"]
+        parts += [f"## {group.heading}\n\n{group.summary}\n"]
         parts += [_table([key for key in group.keys.values() if not key.advanced])]
         if rare := [key for key in group.keys.values() if key.advanced]:
             names = ", ".join(f"<code>{key.name}</code>" for key in rare)

@@ -35,7 +35,7 @@ def test_it_has_every_term_that_a_page_introduces():
 
 def test_it_has_every_reason_outcome_and_step():
     reference = (DOCS / "policy-reference.md").read_text("utf-8")
-    steps = re.findall(r"^### Step: (\w+)$", reference, re.MULTILINE)
+    steps = re.findall(r"^## Step: (\w+)$", reference, re.MULTILINE)
     assert steps
     assert undefined({*BUILT_IN, SCHEMA_MISSING, *get_args(OutcomeKind), *steps}) == []
 

@@ -87,7 +87,7 @@ def test_validate_knows_their_keys_refuses_their_loops_and_hides_their_secrets(r
 def test_explain_and_the_reference_show_them(run):
     assert "in: toy-box > fetch > shout > app" in run("explain", "policy.yaml")
     advanced = (
-        run("schema", "--format", "markdown").partition("### Source: toy-box")[2].partition("Advanced")[2]
+        run("schema", "--format", "markdown").partition("## Source: toy-box")[2].partition("Advanced")[2]
     )
     assert "| `nap` | duration | `1m30s` | Between two looks. | `1s` |" in advanced
 
