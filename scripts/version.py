@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-VERSION = r"\d+\.\d+\.\d+"
+_NUMBER = r"(?:0|[1-9]\d*)"  # A wheel would drop a leading zero, and Helm refuses one.
+VERSION = rf"{_NUMBER}\.{_NUMBER}\.{_NUMBER}"
 # Each file that has the version, and what comes just before it there. The first is the source.
 PLACES = {
     "pyproject.toml": r'^version = "',

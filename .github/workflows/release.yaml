@@ -17,6 +17,8 @@ jobs:
       path: ${{ steps.names.outputs.path }}
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # The upgrade tests run the last release, from the history.
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
