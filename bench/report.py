@@ -43,6 +43,7 @@ _ON_RABBITMQ = (
     "sidecar-idle",
 )
 _OWN_LEAST = {("rabbitmq", "obvious", "sidecar"): 4}  # In place of a target's least.
+_MOST_ADDED_MS = 2
 CASES = (*DRAINS, *LATENCIES, "sidecar-idle")
 _CHARTED = ("obvious", "faststream", "sidecar", "sidecar-batch")
 
@@ -52,7 +53,7 @@ _TARGETS = (
     ("the same, against FastStream", "cpu", "faststream", "sidecar", "x", 3, None),
     ("its CPU a message, against release 0.1.0's", "cpu", "sidecar", "released", "x", None, 1.1),
     ("the same at 500 a second", "cpu", "sidecar-everyday", "released-everyday", "x", None, 0.7),
-    ("the same with blobs", "cpu", "sidecar-blobs", "released-blobs", "x", None, 0.75),
+    ("its CPU with blobs, against the release's", "cpu", "sidecar-blobs", "released-blobs", "x", None, 0.75),
     ("batches, against the obvious consumer", "cpu", "obvious", "sidecar-batch", "x", 16, None),
     ("with blobs, against the obvious consumer", "cpu", "obvious-blobs", "sidecar-blobs", "x", 3, None),
     ("10% invalid, against all valid", "cpu", "sidecar", "sidecar-invalid", "x", 0.7, None),
@@ -121,7 +122,21 @@ def _target_rows(medians: Medians, brokers: list[str]) -> list[list[str]]:
             aim = f" (at least {own}{unit})" if own else ""
             row.append(f"{value:.{digits}f}{unit}{aim}" + ("" if met else " **missed**"))
         rows.append(row)
+        if under == "released-everyday":
+            rows.append(_added_latency_row(medians, brokers))
     return rows
+
+
+def _added_latency_row(medians: Medians, brokers: list[str]) -> list[str]:
+    row = ["its p50 latency at that rate, over the release's", f"at most {_MOST_ADDED_MS} ms"]
+    for broker in brokers:
+        ours, released = (medians.get((broker, f"{name}-everyday")) for name in ("sidecar", "released"))
+        if ours and released:
+            added = ours["p50"] - released["p50"]
+            row.append(f"{added:.2f} ms" + ("" if added <= _MOST_ADDED_MS else " **missed**"))
+        else:
+            row.append("not run")
+    return row
 
 
 def _table(head: list[str], rows: list[list[str]]) -> str:
