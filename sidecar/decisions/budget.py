@@ -125,10 +125,11 @@ class Budget:
         kept_messages, kept_bytes = self._kept
         messages = self._spec.messages - self._shares * kept_messages
         size = self._intake_bytes - self._shares * kept_bytes
-        for held_messages, held_bytes in self._partitions.values():
-            if held_messages > kept_messages:
-                messages -= held_messages - kept_messages
-            if held_bytes > kept_bytes:
-                size -= held_bytes - kept_bytes
+        if self.messages > kept_messages or self.bytes > kept_bytes:  # Else no partition has borrowed.
+            for held_messages, held_bytes in self._partitions.values():
+                if held_messages > kept_messages:
+                    messages -= held_messages - kept_messages
+                if held_bytes > kept_bytes:
+                    size -= held_bytes - kept_bytes
         self._spare = max(0, messages), max(0, size)
         return self._spare
