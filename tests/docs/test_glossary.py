@@ -42,7 +42,7 @@ def test_it_has_every_reason_outcome_and_step():
 
 def test_it_has_the_name_of_every_section_of_a_policy():
     everyday = {"admin", "header filter", "logging", "tls", "tracing"}
-    headings = re.findall(r"^## (.+)$", (DOCS / "policy-reference.md").read_text("utf-8"), re.MULTILINE)
+    headings = re.findall(r"^## ([^:\n]+)$", (DOCS / "policy-reference.md").read_text("utf-8"), re.MULTILINE)
     sections = {heading.lower() for heading in headings if not heading.endswith(" auth")}
     assert "sink" in sections
     assert undefined(sections - everyday) == []
