@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import re
 import time
+from weakref import WeakKeyDictionary
 
 from sidecar.connectors.nats import api, checks
 from sidecar.connectors.nats.connection import Connection, NoResponders
@@ -28,8 +29,10 @@ class JetStreamSink(RecordSink):
         self._subject = endpoint.subject
         self._timeout = timeout
         self._link = Link(endpoint, timeout)
-        self._check_due = 0.0
-        self._checking = asyncio.Lock()
+        self._check_due = self._checked_at = 0.0
+        self._fault: str | None = None  # What the last check found.
+        # One for each connection, so that a frozen server holds up no write that has moved on.
+        self._checking: WeakKeyDictionary[Connection, asyncio.Lock] = WeakKeyDictionary()
 
     async def publish(self, record: Record) -> None:
         block, body = _header_block(record), record.whole()
@@ -40,9 +43,7 @@ class JetStreamSink(RecordSink):
 
     async def _publish(self, connection: Connection, body: bytes, block: bytes) -> None:
         if time.monotonic() >= self._check_due:
-            async with self._checking:  # One check that passes serves every write that waited for it.
-                if time.monotonic() >= self._check_due:
-                    await self._check_that_it_keeps(connection)
+            await self._check_that_it_keeps(connection)
         doing = f"write to `{self._subject}`"
         try:
             answer = await connection.ask(self._subject.encode(), body, block, self._timeout)
@@ -62,12 +63,23 @@ class JetStreamSink(RecordSink):
             raise Unavailable(f"can't {doing}: no stream confirmed that it is stored")
 
     async def _check_that_it_keeps(self, connection: Connection) -> None:
+        """One check serves every write that waited for it."""
+        asked_at = time.monotonic()
+        async with self._checking.setdefault(connection, asyncio.Lock()):
+            if self._checked_at <= asked_at:
+                self._fault = await self._find_fault(connection)
+                self._checked_at = time.monotonic()
+                self._check_due = 0.0 if self._fault else self._checked_at + _RECHECK_AFTER
+        if self._fault:
+            raise Unavailable(self._fault)
+
+    async def _find_fault(self, connection: Connection) -> str | None:
         # A user who may only publish is taken at the stream's word.
         with contextlib.suppress(Denied):
             stream = await api.stream_taking(connection, self._subject)
             if stream is not None and (finding := await checks.discards(connection, stream, self._subject)):
-                raise Unavailable(checks.with_fix(finding))
-        self._check_due = time.monotonic() + _RECHECK_AFTER
+                return checks.with_fix(finding)
+        return None
 
 
 def _header_block(record: Record) -> bytes:

@@ -1,10 +1,12 @@
 """What is particular to dead letters in JetStream: writing them, and reading them back."""
 
 import asyncio
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
 from sidecar.connectors import registry
+from sidecar.connectors.nats import api
 from sidecar.deadletter import envelope
 from sidecar.message import Message
 from sidecar.policy.model import SinkSpec
@@ -74,7 +76,8 @@ async def test_a_write_that_a_full_stream_refused_is_not_later_taken_for_a_dupli
     assert ids(rig) == ["one", "two"]
 
 
-async def test_an_interest_stream_that_would_discard_the_letter_is_not_believed(nats_server):
+async def test_an_interest_stream_that_would_discard_the_letter_is_not_believed(nats_server, monkeypatch):
+    monkeypatch.setattr(api, "stream_taking", look_up := AsyncMock(wraps=api.stream_taking))
     rig = NatsSinkRig(nats_server, retention="interest")
     add_consumer(rig, f"{rig.stream}.other")
     async with sink_on(rig) as sink:
@@ -82,6 +85,7 @@ async def test_an_interest_stream_that_would_discard_the_letter_is_not_believed(
         assert all(
             isinstance(refusal, Unavailable) and "would discard" in str(refusal) for refusal in together
         )
+        assert look_up.await_count == 1
         add_consumer(rig, rig.subject)
         await sink.write(letter("one"))
     assert ids(rig) == ["one"]
@@ -138,3 +142,21 @@ async def test_a_missing_stream_is_not_read_as_an_empty_one(nats_sink):
     async with reader_on(nats_sink) as reader:
         with pytest.raises(Unavailable, match="no stream"):
             await anext(reader.read())
+
+
+async def test_a_check_that_hangs_on_one_server_holds_up_no_write_through_another(nats_sink, monkeypatch):
+    frozen, hanging, stream_taking = Mock(), asyncio.Event(), api.stream_taking
+
+    async def look_up(connection, subject):
+        if connection is frozen:
+            hanging.set()
+            await asyncio.Future()
+        return await stream_taking(connection, subject)
+
+    monkeypatch.setattr(api, "stream_taking", look_up)
+    async with sink_on(nats_sink) as sink:
+        stuck = asyncio.create_task(sink._publish(frozen, b"", b""))
+        await hanging.wait()
+        await asyncio.wait_for(sink.write(letter("one")), 20)
+        stuck.cancel()
+    assert ids(nats_sink) == ["one"]
