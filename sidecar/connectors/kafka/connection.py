@@ -94,6 +94,7 @@ class Connection(AIOKafkaConnection):  # type: ignore[misc]
             response = await answer
         finally:
             del self._deadlines.waiting[answer]
+            del answer  # Its error's traceback holds this frame, and so the request.
             if self._is_retired:
                 self.retire()
         self._answered_at = time.monotonic()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import re
 import uuid
 from collections.abc import Callable
@@ -66,7 +67,7 @@ class _Channel:
                 number, largest = self.channel.number, link.largest_frame
                 self._write(flight, publish_frames(number, exchange, routing_key, encoded, body, largest))
             if failure := await flight.ended:
-                raise failure
+                raise copy.copy(failure)  # Raised itself, it would hold this frame and the body in a cycle.
         finally:
             self._flights.remove(flight)
             self._written.pop(flight.tag, None)

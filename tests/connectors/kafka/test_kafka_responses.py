@@ -1,14 +1,18 @@
 """How a connection finds its responses in the socket's bytes, and gives up on those that don't come."""
 
 import asyncio
+import contextlib
 import random
+import sys
 from unittest.mock import Mock
 
 import pytest
 
 from sidecar.cli.test.virtual_time import run_in_virtual_time
+from sidecar.connectors.kafka.connection import Connection
 from sidecar.connectors.kafka.deadlines import Deadlines
 from sidecar.connectors.kafka.tap import SIZE, Tap
+from tests.support.garbage import no_cycle_collection
 
 
 def framed(*responses):
@@ -60,3 +64,14 @@ def test_each_request_times_out_at_its_own_deadline_and_later_under_a_quota():
         return await asyncio.gather(*(ask(deadlines, *each) for each in requests))
 
     assert run_in_virtual_time(ask_all()) == [37, "answered", 12, 4, 52]
+
+
+async def test_a_request_that_times_out_is_let_go_of():
+    connection, request = Connection("127.0.0.1", 0), object()
+    connection._post = lambda _: asyncio.get_running_loop().create_future()
+    holders = sys.getrefcount(request)
+    with no_cycle_collection():
+        with contextlib.suppress(TimeoutError):
+            await connection.ask(request, 0)
+        await asyncio.sleep(0)
+        assert sys.getrefcount(request) == holders

@@ -1,6 +1,8 @@
 """The frames that bypass the client, against the client's own codec."""
 
 import asyncio
+import contextlib
+import sys
 from unittest.mock import AsyncMock, Mock
 
 import pytest
@@ -8,6 +10,7 @@ from pamqp import body, commands, frame, header
 
 from sidecar.connectors.rabbitmq.frames import Tap, ack_frames, publish_frames
 from sidecar.connectors.rabbitmq.publisher import Rejected, _Channel
+from tests.support.garbage import no_cycle_collection
 
 
 @pytest.mark.parametrize("multiple", [False, True])
@@ -65,3 +68,15 @@ async def test_nothing_is_written_while_the_broker_is_not_reading():
     )
     link.drain.return_value.set_result(None)
     await asyncio.wait_for(send, 60)
+
+
+async def test_a_refused_publish_lets_go_of_its_body():
+    link, channel = await open_channel()
+    refused = bytes(100)
+    holders = sys.getrefcount(refused)
+    asyncio.get_running_loop().call_soon(link.tap.data_received, frame.marshal(commands.Basic.Nack(1), 1))
+    with no_cycle_collection():
+        with contextlib.suppress(Rejected):
+            await channel.send("", "q", {}, refused)
+        await asyncio.sleep(0)
+        assert sys.getrefcount(refused) == holders
