@@ -35,6 +35,7 @@ _STALLED = 0.5  # The one that is being read loses its turn if it is silent for 
 
 class HttpApp:
     def __init__(self, spec: AppSpec) -> None:
+        self.connecting: set[asyncio.Task[None]] = set()  # Each has a request that isn't written yet.
         self._spec = spec
         self._idle: list[_Connection] = []
         self._generation = 0  # A connection is reused only within the generation that it was made in.
@@ -176,6 +177,8 @@ class _Connection(asyncio.Protocol):
     def connect_and_send(self, head: bytes, body: bytes, done: Done) -> None:
         loop = asyncio.get_running_loop()
         self._connecting = loop.create_task(self._connect(head, body, done))
+        self._app.connecting.add(self._connecting)
+        self._connecting.add_done_callback(self._app.connecting.discard)
         self._app._crowding.opened(self, time.monotonic())
         self._app._watch()
 

@@ -7,7 +7,7 @@ pieces of its answer. The sleep blocks the whole loop on purpose, as any open so
 import asyncio
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from sidecar.engine.core.flow import Flow
 from sidecar.message import Message
@@ -23,8 +23,9 @@ _REST = 2.0
 class Linger:
     _loop: asyncio.AbstractEventLoop  # From the first `watch` on.
 
-    def __init__(self) -> None:
+    def __init__(self, is_connecting: Callable[[], bool]) -> None:
         self.on = False
+        self._is_connecting = is_connecting  # To the app. That request would wait out the sleep unsent.
         self._flows: dict[str, Flow] = {}
         self._waiters: list[asyncio.Future[None]] | None = None  # A list while a sleep is planned.
         self._offered_at = self._woke_at = -math.inf
@@ -65,7 +66,8 @@ class Linger:
             if not waiter.cancelled():
                 waiter.set_result(None)
         self._waiters = None
-        if (left := until - time.monotonic()) <= 0 or not all(map(Flow.is_coasting, self._flows.values())):
+        left = until - time.monotonic()
+        if left <= 0 or self._is_connecting() or not all(map(Flow.is_coasting, self._flows.values())):
             return
         time.sleep(left)
         self._woke_at = until

@@ -50,6 +50,10 @@ class AppLink:
         if self._probing is None:
             self._probe_after(FIRST_INTERVAL)
 
+    def is_connecting(self) -> bool:
+        """Whether a request waits for its connection. Only the real client says."""
+        return bool(getattr(self._app, "connecting", False))
+
     def _use(self, app: App) -> None:
         self._app = app
         self.post, self.post_large = app.post, partial(post_with_second_try, app.post)

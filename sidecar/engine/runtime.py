@@ -71,8 +71,8 @@ class Runtime:
         self.ended = asyncio.Event()
         self.tasks: set[asyncio.Task[None]] = set()
         self.app = SharedApp()
-        self.linger = Linger()
         self.link = AppLink(connectors, policy, self.app, self.spawn)
+        self.linger = Linger(self.link.is_connecting)
         self._sinks = Slots(connectors.sink, self.spawn)
         self._stores = Slots(connectors.store, self.spawn)
 

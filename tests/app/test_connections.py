@@ -439,3 +439,16 @@ async def test_a_large_answer_that_stalls_keeps_no_other_waiting(wire):
         await peer.read()
         await peer.send(sent)
     assert gist(await reply) == (200, 3 * LARGE)
+
+
+@on_uvloop
+async def test_it_says_while_a_request_waits_for_its_connection(wire):
+    reply = wire.post()
+    assert wire.app.connecting
+    peer = await wire.accept()
+    await peer.read()
+    await peer.send(OK)
+    await reply
+    assert not wire.app.connecting
+    wire.post()
+    assert not wire.app.connecting

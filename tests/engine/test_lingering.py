@@ -17,7 +17,8 @@ class Trickle:
     """Stands in for the `time` module too."""
 
     def __init__(self):
-        self.now, self.slept, self.linger = 1000.0, [], Linger()
+        self.now, self.slept, self.connecting = 1000.0, [], False
+        self.linger = Linger(lambda: self.connecting)
         self.linger.on = True
 
     def monotonic(self):
@@ -75,6 +76,11 @@ async def test_a_paused_source_has_no_say(trickle):
     flow.pause(True)
     trickle.linger.watch("other", flow)
     assert await trickle.offer(5) == 4
+
+
+async def test_a_request_that_needs_a_new_connection_is_not_kept_waiting(trickle):
+    trickle.connecting = True
+    assert await trickle.offer(100) == 0
 
 
 async def test_it_can_be_turned_off(trickle):
