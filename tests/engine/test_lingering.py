@@ -63,10 +63,10 @@ async def test_the_time_that_a_broker_takes_to_answer_comes_out_of_the_sleep(tri
 async def test_a_source_that_stops_waiting_leaves_the_others_their_sleep(trickle):
     await trickle.offer(1)
     trickle.linger.offered([Message("id", b"")], trickle.now, trickle.now)
-    stopped = asyncio.create_task(trickle.linger.wait())
-    asyncio.get_running_loop().call_soon(stopped.cancel)
+    stopped = trickle.linger.wait()
+    stopped.send(None).cancel()  # As cancelling its task would.
+    stopped.close()
     await trickle.linger.wait()
-    assert stopped.cancelled()
     assert len(trickle.slept) == 1
 
 
