@@ -3,13 +3,16 @@
 import json
 import os
 import subprocess
+from pathlib import Path
 
 import yaml
 
 from tests.support.processes import ROOT, program, unique
 
-LIBRARY = ROOT / "helm" / "sidecar"
-APPLICATION = ROOT / "helm" / "sidecar-app"
+# Another build's `helm` folder goes with its command in SIDECAR_UNDER_TEST, since the hooks run that command.
+_CHARTS = Path(os.environ.get("CHARTS_UNDER_TEST") or ROOT / "helm")
+LIBRARY = _CHARTS / "sidecar"
+APPLICATION = _CHARTS / "sidecar-app"
 EXAMPLES = ("default", "plain-container", "everything", "pubsub", "gcs", "azure-blob")
 
 

@@ -12,6 +12,7 @@ import pytest
 import yaml
 
 from tests.deploy.example_apps import APPS, COMMANDS, ExampleApp
+from tests.support.app import Answer
 from tests.support.nats import NatsSourceRig
 from tests.support.scenes import GIVEN_UP, RETRIES, doc, wait_settled
 
@@ -48,10 +49,12 @@ class Kubelet:
 
     def stop_sidecar(self, app_stopped):
         spec = self.objects.container("sidecar")
-        name, *words = spec["lifecycle"]["preStop"]["exec"]["command"]
-        assert name == "sidecar"
-        hook = self.sidecar.command(*(self.policy if word == spec["args"][-1] else word for word in words))
-        assert hook.returncode == 0, hook.stderr
+        if hook := spec.get("lifecycle"):
+            name, *words = hook["preStop"]["exec"]["command"]
+            assert name == "sidecar"
+            arguments = (self.policy if word == spec["args"][-1] else word for word in words)
+            done = self.sidecar.command(*arguments)
+            assert done.returncode == 0, done.stderr
         spent = self.run.metric(RETRIES), self.run.metric(GIVEN_UP)
         if spec.get("restartPolicy") == "Always":
             app_stopped.result()
@@ -98,3 +101,37 @@ def test_the_app_exits_after_its_last_request_and_nothing_is_repeated_or_given_u
     assert (given_up, sidecar.letters()) == (0, [])
     # An app that closes a connection as a request arrives costs that request a try, though it never ran.
     assert retries == 0 or pod == "only the sidecar's hook"
+
+
+class Lingering:
+    """An app that goes on serving its open connections for a second after SIGTERM."""
+
+    def __init__(self, app):
+        self.app = app
+        self.requests_at_sigterm = None
+
+    def terminate(self, grace):
+        self.requests_at_sigterm = len(self.app.requests)
+        time.sleep(1)
+        self.app.stop()
+
+
+def test_an_app_gets_no_new_message_after_its_sigterm(pods, sidecar, app, nats_server):
+    source = NatsSourceRig(nats_server, ack_wait=60)
+    source.publish(doc(id=n) for n in range(BACKLOG))
+    app.script = lambda request: Answer(delay=0.1)
+    policy = sidecar.policy(source, deliver={"concurrency": 2})
+    run, lingering = sidecar.start(policy), Lingering(app)
+    app.wait_accepted(2)
+    kubelet = Kubelet(pods["native"], sidecar, policy, run, lingering)
+
+    def stop_app():
+        # The app's hook waits only seconds for the sidecar's, which a busy machine can be slower to start.
+        if "lifecycle" in kubelet.objects.container("sidecar"):
+            run.wait_event("draining")
+        kubelet.stop_app()
+
+    with ThreadPoolExecutor() as containers, sidecar:
+        kubelet.stop_sidecar(containers.submit(stop_app))
+    assert len(app.requests) == lingering.requests_at_sigterm < BACKLOG
+    assert len(app.accepted) == len(app.requests)
