@@ -2,6 +2,7 @@
 
 import contextlib
 import struct
+import time
 
 import pytest
 from aiokafka.protocol.admin import DescribeClientQuotasRequest
@@ -14,6 +15,7 @@ from tests.support.kafka import KafkaSinkRig, KafkaSourceRig
 from tests.support.kafka_server import PASSWORD, THROTTLED_USERNAME
 from tests.support.kafka_trials import numbered, read_all, with_sasl
 from tests.support.processes import unique, wait_until
+from tests.support.scenes import GIVEN_UP, bodies_of
 
 TEXT = String("utf-8")
 
@@ -63,17 +65,37 @@ def quota(kafka_server):
         yield
 
 
+def as_throttled_user(sink):
+    auth = {"mechanism": "plain", "username": THROTTLED_USERNAME, "password": PASSWORD}
+    security = {"servers": sink.server.sasl_address, "tls": {"ca": sink.server.ca}, "auth": auth}
+    # Shorter than the quota's waits, and long enough for a write on a busy machine.
+    return sink.policy | security | {"timeout": "6s"}
+
+
 def test_a_sink_over_its_quota_says_so_and_stores_each_letter_once(sidecar, app, kafka_sink):
     server, app.script = kafka_sink.server, lambda request: 422
-    auth = {"mechanism": "plain", "username": THROTTLED_USERNAME, "password": PASSWORD}
-    security = {"servers": server.sasl_address, "tls": {"ca": server.ca}, "auth": auth}
     source = sidecar.lines([b"%04d" % number * 500 for number in range(300)])
-    # Shorter than the quota's waits, and long enough for a write on a busy machine.
-    policy = sidecar.policy(source, sink=kafka_sink.policy | security | {"timeout": "6s"}, limit=False)
+    policy = sidecar.policy(source, sink=as_throttled_user(kafka_sink), limit=False)
     with limited(server, "user", THROTTLED_USERNAME, "producer_byte_rate", 50_000):
         run = sidecar.drain(policy)
     assert len(kafka_sink.letters()) == 300
     assert "over its quota" in run.output()
+
+
+def test_a_letter_that_waits_out_a_quota_longer_than_the_timeout_is_stored_once(
+    sidecar, app, file_source, kafka_sink
+):
+    """A request that was given up stays in the broker's socket, and is stored when the wait ends."""
+    server, app.script = kafka_sink.server, lambda request: 422
+    run = sidecar.start(sidecar.policy(file_source, sink=as_throttled_user(kafka_sink), limit=False))
+    with limited(server, "user", THROTTLED_USERNAME, "producer_byte_rate", 50_000):
+        file_source.publish([b"x" * 500_000])  # Ten seconds' worth.
+        run.wait_metric(GIVEN_UP, 1)
+        over = time.monotonic() + 11
+        file_source.publish([b"waits"])
+        run.wait_metric(GIVEN_UP, 2)
+        run.wait_for(lambda: time.monotonic() > over, "the broker to read the first connection again")
+    assert [len(body) for body in bodies_of(kafka_sink.letters())] == [5, 500_000]
 
 
 def test_a_quota_on_the_client_id_is_logged_though_nothing_fails(sidecar, app, kafka_sink):
