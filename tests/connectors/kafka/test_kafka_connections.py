@@ -1,11 +1,15 @@
 """Connections that need a token, that expire, or that a gateway disturbs. The broker listens for each."""
 
+import contextlib
 import json
+import math
+import os
 import socket
 import ssl
 import struct
 import time
 from functools import partial
+from pathlib import Path
 
 import pytest
 import trustme
@@ -241,6 +245,45 @@ def test_a_sink_connection_that_a_nat_forgot_sends_no_letter_to_the_fallback(sid
     gateway.forget()
     give_up_one(run, source)
     assert (troubles(run), len(sink.letters())) == ([], 2)
+
+
+def keepalive_timers(run, port):
+    """Seconds until the kernel probes each of its connections to this port. Infinite where it never will."""
+    own = set()
+    for descriptor in Path(f"/proc/{run.pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            own.add(os.readlink(descriptor))
+    rows = (line.split() for line in Path(f"/proc/{run.pid}/net/tcp").read_text().splitlines()[1:])
+    timers = [row[5] for row in rows if row[2].endswith(f":{port:04X}") and f"socket:[{row[9]}]" in own]
+    ticks = os.sysconf("SC_CLK_TCK")
+    return [int(timer[3:], 16) / ticks if timer.startswith("02:") else math.inf for timer in timers]
+
+
+def test_an_idle_sink_connection_is_probed_before_a_nat_would_forget_it(sidecar, rigs, gateway):
+    source, sink = rigs
+    run = sidecar.start(sidecar.policy(source, sink=sink.policy | {"servers": gateway.address}))
+    give_up_one(run, source)
+    run.wait_for(
+        lambda: max(keepalive_timers(run, gateway.port), default=math.inf) <= 30,
+        lambda: f"a keepalive timer on each connection: they are {keepalive_timers(run, gateway.port)}",
+        timeout=30,
+    )
+
+
+def test_an_idle_commit_is_stored_again_before_it_can_expire(sidecar, broker):
+    rig = KafkaSourceRig(broker, 1, session_timeout=60, max_poll_interval=60)
+    rig.publish([b"only"])
+    run = sidecar.start(sidecar.policy(rig))
+    wait_until(lambda: rig.committed() == [1], "a commit")
+
+    def stored():
+        key = rig.group.encode() + len(rig.topic).to_bytes(2) + rig.topic.encode()
+        return segment(broker, "__consumer_offsets").read_bytes().count(key)
+
+    before = stored()
+    assert before
+    run.wait_for(lambda: stored() > before, "the broker to store the commit again", timeout=60)
+    assert rig.committed() == [1]
 
 
 async def test_connections_have_tcp_keepalive(rigs):
