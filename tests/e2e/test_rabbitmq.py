@@ -94,9 +94,9 @@ def test_a_retry_that_outlasts_the_consumer_timeout_keeps_its_attempts(sidecar, 
     source.publish(good(1))
     wait_settled(source)
 
-    assert app.bodies == good(1)
-    assert [request.attempt for request in app.requests_for(named)] == [1, 2, 3]
-    # One with no id is repeated if it ends in the moment between a timeout and its redelivery.
+    # Any of them is repeated if its ack crosses one of the broker's timeouts.
+    assert set(app.bodies) == set(good(1))
+    assert [request.attempt for request in app.requests_for(named)][:3] == [1, 2, 3]
     assert bodies_of(sidecar.letters())[:3] == [named, nameless, nameless]
     assert {letter["attempts"] for letter in sidecar.letters()[:3]} == {3}
     assert not run.events("outage_started")
