@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.support.app import Answer
 from tests.support.command import EXECUTABLE
 from tests.support.letters import PEAK, letter, removing, store_in_file, store_letters
 from tests.support.matrix import sinks
@@ -18,7 +19,9 @@ FEW = 10_000 if FULL else 1_000
 @sinks(only="file kafka nats s3" if FULL else "file")
 def test_removing_ten_times_the_letters_takes_no_more_memory(sidecar, app, sink, record_property):
     policy = sidecar.policy(sidecar.lines([]), sink=removing(sink), deliver={"batch": True})
-    policy.edit(name="shop")
+    # A replay reads ahead of a slow app as far as `max_pending`, which the fewer letters must fill too.
+    policy.edit(name="shop", max_pending={"messages": 256})
+    app.script = lambda _: Answer(delay=0.05)
 
     def peak(*words):
         command = [sys.executable, "-S", "-c", PEAK, EXECUTABLE, "dlq", *words, policy]
