@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from sidecar.engine.core.flow import Flow
 from sidecar.message import Message
 
-LINGER = 0.0036  # From the end of one sleep to the end of the next.
+LINGER = 0.0033  # From one waking to the next. Any longer, and the median message waits over 2 ms more.
 _STEADY = 0.012  # Messages trickle if they come less than this far apart.
 _BEHIND = 0.1  # A message this old may have a backlog behind it, which every sleep would lengthen.
 # Where each message waits for the last one's ack, sleeping gathers nothing and only slows them.
