@@ -105,6 +105,8 @@ class QueueSource:
                     continue
                 self._offer(intake)
                 consumer.wake()
+                # Else a delivery could be read just before each sleep, and be offered only before the next.
+                await intake.linger()
                 await self._news.wait()
         finally:
             watching.cancel()

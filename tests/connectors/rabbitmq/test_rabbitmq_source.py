@@ -44,6 +44,19 @@ async def test_an_id_hashes_the_message_id_and_the_content_and_is_new_without_on
     assert not set(second[5:]) & set(first)
 
 
+async def test_what_is_read_just_before_the_process_lingers_is_offered_once_it_wakes(rabbitmq_source):
+    async with running(source := connect(rabbitmq_source)) as intake:
+        woke = asyncio.Event()
+        intake.linger = lambda: woke.wait() if intake.messages else asyncio.sleep(0)
+        rabbitmq_source.put([(b"first", {})])
+        await intake.wait_for(1)
+        rabbitmq_source.put([(b"second", {})])
+        await eventually(lambda: source._arrivals == 2, "the second message to be read")
+        assert len(await intake.wait_for(1)) == 1
+        woke.set()
+        assert [message.body for message in await intake.wait_for(2)] == [b"first", b"second"]
+
+
 async def test_properties_and_typed_headers_are_shown_as_text(rabbitmq_source):
     headers = {"n": 7, "yes": True, "none": None, "list": [1, "a", {"b": 2}], "x-delivery-count": 9}
     properties = {"content_type": "a/b", "correlation_id": "c", "reply_to": "r", "user_id": "guest"}
