@@ -15,6 +15,9 @@ from sidecar.message import Message
 LINGER = 0.0033  # From one waking to the next. Any longer, and the median message waits over 2 ms more.
 _STEADY = 0.012  # Messages trickle if they come less than this far apart.
 _BEHIND = 0.1  # A message this old may have a backlog behind it, which every sleep would lengthen.
+# Where several polls bring messages, as from the brokers of a cluster, each one's answer would wait out the
+# sleep that another's began. That is three times the delay, for as many polls as before.
+_MIXED = 0.1
 # Where each message waits for the last one's ack, sleeping gathers nothing and only slows them.
 _TRIAL, _LEAST_GATHERED = 16, 18
 _REST = 2.0
@@ -29,6 +32,7 @@ class Linger:
         self._flows: dict[str, Flow] = {}
         self._waiters: list[asyncio.Future[None]] | None = None  # A list while a sleep is planned.
         self._offered_at = self._woke_at = -math.inf
+        self._offered_by: object = None  # A task.
         self._rest_until = -math.inf
         self._sleeps = self._gathered = 0
 
@@ -43,7 +47,12 @@ class Linger:
     def offered(self, messages: Sequence[Message], now: float, wall: float) -> None:
         """Call after asking for a turn."""
         last, self._offered_at = self._offered_at, now
-        if now - last >= _STEADY or now < self._rest_until or not (self.on and messages):
+        last_task, self._offered_by = self._offered_by, asyncio.current_task(self._loop)
+        if now - last >= _STEADY or not (self.on and messages):
+            return
+        if self._offered_by is not last_task:
+            self._rest_until = max(self._rest_until, now + _MIXED)
+        if now < self._rest_until:
             return
         if wall - (messages[0].timestamp or wall) > _BEHIND:
             self._rest_until = now + _BEHIND

@@ -55,6 +55,18 @@ async def test_other_traffic_never_waits(trickle, traffic):
     assert await trickle.offer(100, **traffic) == 0
 
 
+async def test_messages_that_several_polls_bring_never_wait(trickle):
+    for _ in range(100):
+        assert await asyncio.create_task(trickle.offer(1)) == 0
+
+
+async def test_a_rare_message_from_another_poll_stops_the_sleeps_only_for_a_moment(trickle):
+    await trickle.offer(10)
+    assert await asyncio.create_task(trickle.offer(1)) == 0
+    await trickle.offer(60)
+    assert await trickle.offer(100) == 100
+
+
 async def test_the_time_that_a_broker_takes_to_answer_comes_out_of_the_sleep(trickle):
     await trickle.offer(10, gap=0.001)
     assert trickle.slept == pytest.approx([LINGER] + [LINGER - 0.001] * 8)
