@@ -7,7 +7,7 @@ import statistics
 import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
@@ -74,6 +74,15 @@ def cases(
     }
 
 
+def in_turn(chosen: list[str]) -> Iterator[str]:
+    """One round. Each of a pair goes first as often as the other, so a machine's drift favours neither."""
+    for case in chosen:
+        if (released := report.RELEASED.get(case)) in chosen:
+            yield from (case, released, released, case) * (report.PAIRS // 2)
+        elif not any(report.RELEASED.get(other) == case for other in chosen):
+            yield case
+
+
 def main() -> None:
     options = arguments()
     os.environ.update(ENVIRONMENT)
@@ -103,9 +112,7 @@ def main() -> None:
             chosen = cases(trials, backlog, store, options.messages)
             with server:
                 for round_ in range(1, options.rounds + 1):
-                    for case in options.only:
-                        if not report.runs_on(case, broker):
-                            continue
+                    for case in in_turn([case for case in options.only if report.runs_on(case, broker)]):
                         runs[broker, case].append(figures := chosen[case]())
                         shown = ", ".join(f"{name} {value:.1f}" for name, value in figures.items())
                         print(f"{broker}, round {round_}, {case}: {shown}", file=sys.stderr, flush=True)

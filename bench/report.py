@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import statistics
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from bench.trials import Figures
 from tests.support.processes import ROOT
 
 Medians = dict[tuple[str, str], Figures]
+Runs = dict[tuple[str, str], list[Figures]]
 
 BROKERS = {"nats": "NATS", "kafka": "Kafka", "rabbitmq": "RabbitMQ"}
 DRAINS = {
@@ -33,6 +35,9 @@ LATENCIES = {
     "bare-everyday": "a bare loop on raw sockets",
     "obvious-everyday": "the obvious consumer",
 }
+# These differ by less than one round does from the next, so they are compared in pairs of neighbouring runs.
+RELEASED = {"sidecar": "released", "sidecar-blobs": "released-blobs", "sidecar-everyday": "released-everyday"}
+PAIRS = 4  # In each round.
 ONLY_ON = {"bare-everyday": ("nats",)}
 _ON_RABBITMQ = (
     "sidecar",
@@ -76,7 +81,7 @@ def runs_on(case: str, broker: str) -> bool:
     return case in _ON_RABBITMQ if broker == "rabbitmq" else broker in ONLY_ON.get(case, BROKERS)
 
 
-def tables(medians: Medians, runs: dict[tuple[str, str], list[Figures]], rounds: int, messages: int) -> str:
+def tables(medians: Medians, runs: Runs, rounds: int, messages: int) -> str:
     brokers = [broker for broker in BROKERS if any(key[0] == broker for key in medians)]
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     machine = f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}"
@@ -100,14 +105,14 @@ def tables(medians: Medians, runs: dict[tuple[str, str], list[Figures]], rounds:
             f"Medians of {rounds} rounds, with their range where it matters, on a backlog of {messages:,}. "
             f"Linux, Python {platform.python_version()},\n"
             f"{machine}, shared by the broker, the app and the contender.",
-            _table(["", "target", *(BROKERS[broker] for broker in brokers)], _target_rows(medians, brokers)),
+            _table(["", "target", *map(BROKERS.get, brokers)], _target_rows(medians, runs, brokers)),
             _table(["broker", "contender", "messages a second", "CPU µs a message", "peak MiB"], drains),
             _table(["broker", "at 500 messages a second", "p50 ms", "p99 ms", "CPU µs a message"], latencies),
         ]
     )
 
 
-def _target_rows(medians: Medians, brokers: list[str]) -> list[list[str]]:
+def _target_rows(medians: Medians, runs: Runs, brokers: list[str]) -> list[list[str]]:
     rows = []
     for title, figure, over, under, unit, least, most in _TARGETS:
         row = [title, f"at least {least}{unit}" if least else f"at most {most}{unit}"]
@@ -116,6 +121,9 @@ def _target_rows(medians: Medians, brokers: list[str]) -> list[list[str]]:
                 row.append("not run")
                 continue
             value = medians[broker, over][figure] / (medians[broker, under][figure] if under else 1)
+            if under in RELEASED.values():
+                pairs = zip(runs[broker, over], runs[broker, under], strict=True)
+                value = statistics.median(ours[figure] / released[figure] for ours, released in pairs)
             own = _OWN_LEAST.get((broker, over, under))
             met = value >= (own or least) if least else value <= most
             digits = 3 if value < 0.1 else 2 if value < 10 else 1
