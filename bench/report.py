@@ -1,5 +1,6 @@
 """The figures as Markdown tables and a chart."""
 
+import operator
 import os
 import platform
 import re
@@ -104,7 +105,9 @@ def tables(medians: Medians, runs: Runs, rounds: int, messages: int) -> str:
         [
             f"Medians of {rounds} rounds, with their range where it matters, on a backlog of {messages:,}. "
             f"Linux, Python {platform.python_version()},\n"
-            f"{machine}, shared by the broker, the app and the contender.",
+            f"{machine}, shared by the broker, the app and the contender.\n"
+            f"The sidecar and release 0.1.0 ran as {rounds * PAIRS} pairs, "
+            "and a comparison of the two is the median of the pairs' own.",
             _table(["", "target", *map(BROKERS.get, brokers)], _target_rows(medians, runs, brokers)),
             _table(["broker", "contender", "messages a second", "CPU µs a message", "peak MiB"], drains),
             _table(["broker", "at 500 messages a second", "p50 ms", "p99 ms", "CPU µs a message"], latencies),
@@ -122,8 +125,7 @@ def _target_rows(medians: Medians, runs: Runs, brokers: list[str]) -> list[list[
                 continue
             value = medians[broker, over][figure] / (medians[broker, under][figure] if under else 1)
             if under in RELEASED.values():
-                pairs = zip(runs[broker, over], runs[broker, under], strict=True)
-                value = statistics.median(ours[figure] / released[figure] for ours, released in pairs)
+                value = _over_pairs(operator.truediv, runs, broker, over, figure)
             own = _OWN_LEAST.get((broker, over, under))
             met = value >= (own or least) if least else value <= most
             digits = 3 if value < 0.1 else 2 if value < 10 else 1
@@ -131,16 +133,20 @@ def _target_rows(medians: Medians, runs: Runs, brokers: list[str]) -> list[list[
             row.append(f"{value:.{digits}f}{unit}{aim}" + ("" if met else " **missed**"))
         rows.append(row)
         if under == "released-everyday":
-            rows.append(_added_latency_row(medians, brokers))
+            rows.append(_added_latency_row(runs, brokers))
     return rows
 
 
-def _added_latency_row(medians: Medians, brokers: list[str]) -> list[str]:
+def _over_pairs(compare: Callable, runs: Runs, broker: str, case: str, figure: str) -> float:
+    pairs = zip(runs[broker, case], runs[broker, RELEASED[case]], strict=True)
+    return statistics.median(compare(ours[figure], released[figure]) for ours, released in pairs)
+
+
+def _added_latency_row(runs: Runs, brokers: list[str]) -> list[str]:
     row = ["its p50 latency at that rate, over the release's", f"at most {_MOST_ADDED_MS} ms"]
     for broker in brokers:
-        ours, released = (medians.get((broker, f"{name}-everyday")) for name in ("sidecar", "released"))
-        if ours and released:
-            added = ours["p50"] - released["p50"]
+        if all((broker, f"{name}-everyday") in runs for name in ("sidecar", "released")):
+            added = _over_pairs(operator.sub, runs, broker, "sidecar-everyday", "p50")
             row.append(f"{added:.2f} ms" + ("" if added <= _MOST_ADDED_MS else " **missed**"))
         else:
             row.append("not run")
