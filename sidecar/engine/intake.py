@@ -9,6 +9,7 @@ from sidecar.engine.driver import Driver
 from sidecar.engine.lingering import Linger
 from sidecar.engine.runtime import Clock
 from sidecar.message import Message, Severity
+from sidecar.policy.traits import Traits
 from sidecar.ports import Room
 from sidecar.telemetry.logs import Log
 from sidecar.telemetry.state import Trouble
@@ -17,7 +18,9 @@ from sidecar.telemetry.state import Trouble
 class FlowIntake:
     """Once it is closed, nothing that its source still does reaches the flow."""
 
-    def __init__(self, source: str, driver: Driver, clock: Clock, log: Log, linger: Linger) -> None:
+    def __init__(
+        self, source: str, traits: Traits, driver: Driver, clock: Clock, log: Log, linger: Linger
+    ) -> None:
         self.closed = False
         self.released = False
         self._source = source
@@ -27,6 +30,7 @@ class FlowIntake:
         self._log = log
         self._turns_seen = driver.turns
         self._linger = linger
+        self._overlaps_polls = traits.overlaps_polls
         linger.watch(source, driver.flow)
 
     def close(self) -> None:
@@ -48,7 +52,7 @@ class FlowIntake:
             self._flow.offer(messages, now, wall)
             self._driver.footprint.update()
             self._driver.wake()
-            self._linger.offered(messages, now, wall)
+            self._linger.offered(messages, now, wall, self._overlaps_polls)
 
     async def linger(self) -> None:
         await self._linger.wait()

@@ -44,13 +44,15 @@ class Linger:
     def forget(self, source: str) -> None:
         self._flows.pop(source, None)
 
-    def offered(self, messages: Sequence[Message], now: float, wall: float) -> None:
+    def offered(
+        self, messages: Sequence[Message], now: float, wall: float, polls_overlap: bool = False
+    ) -> None:
         """Call after asking for a turn."""
         last, self._offered_at = self._offered_at, now
         last_task, self._offered_by = self._offered_by, asyncio.current_task(self._loop)
         if now - last >= _STEADY or not (self.on and messages):
             return
-        if self._offered_by is not last_task:
+        if polls_overlap or self._offered_by is not last_task:
             self._rest_until = max(self._rest_until, now + _MIXED)
         if now < self._rest_until:
             return

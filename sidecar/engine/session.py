@@ -176,14 +176,15 @@ class Session:
         self._warn(await source.review(self.spec, self._runtime.policy))
         self._starting, self._open = False, True
         self._driver.broker_trouble(None)
-        shared = traits_of(source).shared
+        traits = traits_of(source)
+        shared = traits.shared
         if self._app.absence is not None and shared:
             await self._stand_by(source)
             return
         self._tells_lag = True
         self._driver.open(source)
         self._intake = FlowIntake(
-            self.spec.name, self._driver, self._runtime.clock, self._log, self._runtime.linger
+            self.spec.name, traits, self._driver, self._runtime.clock, self._log, self._runtime.linger
         )
         self._taking = asyncio.create_task(source.run(self._intake))
         absence = asyncio.create_task(self._long_absence(shared))
@@ -195,7 +196,7 @@ class Session:
             await self._taking
             raise Unavailable("the source stopped by itself")
         self._intake.released = True
-        if self._app.ever_up and traits_of(source).prefetch:  # The partitions' new owners will report it.
+        if self._app.ever_up and traits.prefetch:  # The partitions' new owners will report it.
             self._tells_lag, self._lag, self._delayed = False, None, None
         self._log.write("warning", "released", source=self.spec.name, messages=self._flow.held)
 

@@ -6,9 +6,13 @@ from unittest.mock import Mock
 
 import pytest
 
+from sidecar.connectors.pubsub.settings import PubSubSource
+from sidecar.connectors.sqs.settings import SqsQueue
 from sidecar.engine import lingering
+from sidecar.engine.intake import FlowIntake
 from sidecar.engine.lingering import LINGER, Linger
 from sidecar.message import Message
+from sidecar.policy.traits import Traits
 from tests.engine.stage import staged
 from tests.engine.test_turns import open_flow, start
 
@@ -60,10 +64,26 @@ async def test_messages_that_several_polls_bring_never_wait(trickle):
         assert await asyncio.create_task(trickle.offer(1)) == 0
 
 
+@pytest.mark.parametrize(
+    ("traits", "sleeps"),
+    [(Traits(), 9), (SqsQueue(queue_url="http://127.0.0.1/1/q").traits, 0), (PubSubSource.traits, 0)],
+    ids=["plain", "sqs", "pubsub"],
+)
+async def test_nor_do_those_of_a_source_whose_polls_overlap(trickle, traits, sleeps):
+    clock = Mock(monotonic=trickle.monotonic, wall=trickle.monotonic)
+    intake = FlowIntake("other", traits, Mock(), clock, Mock(), trickle.linger)
+    trickle.linger.forget("other")  # Its flow is a mock.
+    for _ in range(10):
+        intake.offer([Message("id", b"")])
+        await intake.linger()
+    assert len(trickle.slept) == sleeps
+
+
 async def test_a_rare_message_from_another_poll_stops_the_sleeps_only_for_a_moment(trickle):
     await trickle.offer(10)
     assert await asyncio.create_task(trickle.offer(1)) == 0
-    await trickle.offer(60)
+    assert await trickle.offer(40) == 0
+    await trickle.offer(20)
     assert await trickle.offer(100) == 100
 
 

@@ -59,6 +59,7 @@ class PubSubSource(PubSub, SourceEndpoint):
     )
     # At its best. The source narrows these once it has seen the subscription.
     traits = Traits(
+        overlaps_polls=True,
         counts_deliveries=True,
         longest_deferral=math.inf,
         prefetch=False,

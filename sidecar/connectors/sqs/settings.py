@@ -35,6 +35,7 @@ class SqsQueue(Aws, SourceEndpoint, SinkEndpoint):
         # Offline, an unset variable may hide a FIFO queue.
         unsure: tuple[Ordering, ...] = ("none", "key") if "${" in self.queue_url else ("none",)
         return Traits(
+            overlaps_polls=True,
             counts_deliveries=True,
             longest_deferral=12 * 3600.0,
             prefetch=False,
