@@ -64,7 +64,7 @@ _TARGETS = (
     ("with blobs, against the obvious consumer", "cpu", "obvious-blobs", "sidecar-blobs", "x", 3, None),
     ("10% invalid, against all valid", "cpu", "sidecar", "sidecar-invalid", "x", 0.7, None),
     (
-        "p99 latency, against the obvious consumer's",
+        "p99 latency at 500 a second, against the obvious consumer's",
         "p99",
         "sidecar-everyday",
         "obvious-everyday",
@@ -105,9 +105,7 @@ def tables(medians: Medians, runs: Runs, rounds: int, messages: int) -> str:
         [
             f"Medians of {rounds} rounds, with their range where it matters, on a backlog of {messages:,}. "
             f"Linux, Python {platform.python_version()},\n"
-            f"{machine}, shared by the broker, the app and the contender.\n"
-            f"The sidecar and release 0.1.0 ran as {rounds * PAIRS} pairs, "
-            "and a comparison of the two is the median of the pairs' own.",
+            f"{machine}, shared by the broker, the app and the contender.",
             _table(["", "target", *map(BROKERS.get, brokers)], _target_rows(medians, runs, brokers)),
             _table(["broker", "contender", "messages a second", "CPU µs a message", "peak MiB"], drains),
             _table(["broker", "at 500 messages a second", "p50 ms", "p99 ms", "CPU µs a message"], latencies),
@@ -129,8 +127,10 @@ def _target_rows(medians: Medians, runs: Runs, brokers: list[str]) -> list[list[
             own = _OWN_LEAST.get((broker, over, under))
             met = value >= (own or least) if least else value <= most
             digits = 3 if value < 0.1 else 2 if value < 10 else 1
-            aim = f" (at least {own}{unit})" if own else ""
-            row.append(f"{value:.{digits}f}{unit}{aim}" + ("" if met else " **missed**"))
+            aim = f" (its target is {own}{unit})" if own else ""
+            barely = not met and round(value, digits) == (own or least or most)
+            side = ("just under " if least else "just over ") if barely else ""
+            row.append(f"{side}{value:.{digits}f}{unit}{aim}" + ("" if met else " **missed**"))
         rows.append(row)
         if under == "released-everyday":
             rows.append(_added_latency_row(runs, brokers))

@@ -11,7 +11,7 @@ class Traits:
     counts_deliveries: bool = False  # `Message.deliveries` survives restarts, and replicas share it.
     longest_deferral: float = 0.0  # The longest wait that `defer` can leave to the broker, in seconds.
     prefetch: bool = True  # False where a message that waits here is kept from an idle replica.
-    overlaps_polls: bool = False  # One task offers the answers of several, which lingering would hold up.
+    overlaps_polls: bool = False  # Its one task offers the answers of several polls, so it can't linger.
     shared: bool = True  # Another replica can take over what this one hands back.
     orderings: tuple[Ordering, ...] = ("none",)  # Those that it can keep, the default first.
     largest_record: int | None = None  # In bytes, where the broker has a fixed limit.
