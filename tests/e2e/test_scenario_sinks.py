@@ -70,7 +70,9 @@ def test_a_message_at_the_size_limit_goes_whole_to_the_next_sink(sidecar, app, s
     wait_settled(source)
 
     assert bodies_of(s3_sink.letters()) == [largest]
-    assert bodies_of(sink.letters()) == [b"small"]
+    # RabbitMQ refuses by closing the channel, which can cost the other letter its confirm.
+    copies = (1, 2) if sink.kind == "rabbitmq" else (1,)
+    assert bodies_of(sink.letters()) in [[b"small"] * count for count in copies]
     assert (run.metric(GIVEN_UP, sink="dlq"), run.metric(GIVEN_UP, sink="spill"), run.metric(PAUSED)) == (
         1,
         1,

@@ -63,7 +63,8 @@ async def refused(sink, *records):
     assert all(isinstance(result, Unavailable) for result in results)
 
 
-async def test_retries_store_nothing_twice_and_later_records_never_overtake(kafka_server, wire):
+async def test_retries_store_nothing_twice_and_later_records_never_overtake(kafka_server, wire, monkeypatch):
+    monkeypatch.setattr(producer, "TRIES", 5)  # All four faults may strike one partition.
     rig = KafkaSinkRig(kafka_server, 3)
     async with sink_of(rig) as sink:
         await sink.publish(record(0, b"0"))
