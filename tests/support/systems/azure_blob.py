@@ -66,8 +66,11 @@ class AzureRig(BucketRig):
 
     def mend(self):
         # Azurite takes turns among requests. Once a later one is answered, none that was on its way can
-        # find the container back and its blobs not yet.
+        # find the container back and its blobs not yet. A new connection also queues behind those that
+        # Azurite has yet to accept, where an open one would overtake them.
         for _ in range(2):
+            self.client.close()
+            del self.client
             assert not self.client.get_blob_client("any").exists()
         super().mend()
 
