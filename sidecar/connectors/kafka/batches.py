@@ -6,13 +6,9 @@ from typing import Any, NamedTuple
 
 from aiokafka import errors
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
-from aiokafka.record.default_records import (
-    DefaultRecordBatchBuilder,
-    _DefaultRecordBatchBuilderPy,
-    _DefaultRecordBatchPy,
-)
-from aiokafka.record.memory_records import MemoryRecords
+from aiokafka.record.default_records import DefaultRecordBatchBuilder, _DefaultRecordBatchBuilderPy
 
+from sidecar.connectors.kafka.parsers import parse, parse_with_any_header_names
 from sidecar.connectors.kafka.slices import LARGEST_SHARED, is_compressed, slices
 from sidecar.message import Headers
 
@@ -54,11 +50,11 @@ def split(data: bytes, aborted: Iterable[tuple[int, int]] | None, position: int)
             raise Corrupt("a batch has an impossible length", position, None)
         raw = data[start:end]
         try:
-            batch = MemoryRecords(raw).next_batch()
+            batch = parse(raw)
             if not batch.validate_crc():
                 raise errors.CorruptRecordException
             is_marker = batch.is_transactional and batch.is_control_batch
-            ends_abort = is_marker and any(_is_abort(marker.key) for marker in batch)
+            ends_abort = is_marker and _is_abort(raw)
         except MemoryError:
             raise
         except Exception:  # Its version isn't under the checksum, and each parser has errors of its own.
@@ -76,8 +72,12 @@ def split(data: bytes, aborted: Iterable[tuple[int, int]] | None, position: int)
         start = end
 
 
-def _is_abort(key: bytes) -> bool:
-    return bool(ControlRecord.parse(key) == ABORT_MARKER)
+def _is_abort(raw: bytes) -> bool:
+    """A marker is one small record, so a compressed one is inflated no further than its first slice."""
+    start = next(iter(slices(raw))) if is_compressed(raw) else raw
+    if start is None:
+        raise ValueError("a marker is impossibly large")
+    return any(ControlRecord.parse(marker.key) == ABORT_MARKER for marker in parse(start))
 
 
 def _past(data: bytes, start: int, end: int, position: int) -> int:
@@ -119,12 +119,12 @@ def decode(batch: Batch, position: int) -> Iterator[Any]:
                 lone.clear()
             else:
                 try:
-                    for record in MemoryRecords(part).next_batch():
+                    for record in parse(part):
                         if record.offset >= position:
                             position = record.offset + 1
                             yield record
                 except UnicodeDecodeError:
-                    for record in _with_any_header_names(part):
+                    for record in parse_with_any_header_names(part):
                         if record.offset >= position:
                             position = record.offset + 1
                             yield record
@@ -138,9 +138,9 @@ def decode(batch: Batch, position: int) -> Iterator[Any]:
 
 def _all_records(raw: bytes) -> list[Any]:
     try:
-        return list(MemoryRecords(raw).next_batch())
+        return list(parse(raw))
     except UnicodeDecodeError:
-        return list(_with_any_header_names(raw))
+        return list(parse_with_any_header_names(raw))
 
 
 def encode(records: Sequence[Record], timestamp: int, stamp: tuple[int, int, int] = (-1, -1, -1)) -> bytes:
@@ -159,25 +159,8 @@ def _build(builder_class: Any, records: Sequence[Record], timestamp: int, stamp:
     return bytes(builder.build())
 
 
-# Kafka carries any bytes as a header's name, and aiokafka insists on UTF-8. Given these two types, its
-# pure-Python codec keeps other bytes as surrogate escapes.
-
-
 class _AnyName(str):
+    """Kafka carries any bytes as a header's name. Given this, aiokafka's pure-Python builder writes them."""
+
     def encode(self, *_: Any, **__: Any) -> bytes:
         return super().encode("utf-8", "surrogateescape")
-
-
-class _AnyBytes(bytearray):
-    def __getitem__(self, index: Any) -> Any:
-        item = super().__getitem__(index)
-        return _AnyBytes(item) if isinstance(index, slice) else item
-
-    def decode(self, *_: Any, **__: Any) -> str:
-        return super().decode("utf-8", "surrogateescape")
-
-
-def _with_any_header_names(raw: bytes) -> Any:
-    batch = _DefaultRecordBatchPy(raw)
-    batch._buffer = _AnyBytes(batch._buffer)
-    return batch

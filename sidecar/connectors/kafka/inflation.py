@@ -45,6 +45,11 @@ def _snappy(data: memoryview) -> _Chunks:
         yield cramjam.snappy.decompress_raw(block), 0
 
 
+def inflate_snappy(data: memoryview) -> bytes:
+    """Whole. aiokafka's trusts a block's stated size, and cramjam aborts when it can't allocate that."""
+    return b"".join([chunk for chunk, _ in _snappy(data)])
+
+
 def _lz4(data: memoryview) -> _Chunks:
     """cramjam inflates only whole frames, so each block gets a frame of its own."""
     flags, header = data[4], _LZ4_HEADERS.get(data[5] >> 4)
@@ -86,7 +91,7 @@ def inflate_small(codec: int, data: memoryview) -> bytes | None:
         start = (stream := zlib.decompressobj(16 + zlib.MAX_WBITS)).decompress(data, PIECE)
         whole = start if stream.eof and not stream.unused_data else None
     elif codec == _SNAPPY:
-        whole = b"".join([chunk for chunk, _ in _snappy(data)])
+        whole = inflate_snappy(data)
     elif codec == _LZ4:
         whole = bytes(cramjam.lz4.decompress(data))
     elif codec == _ZSTD and (size := zstandard.frame_content_size(data)) <= PIECE:

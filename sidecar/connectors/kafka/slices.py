@@ -6,27 +6,26 @@ from collections.abc import Iterable, Iterator
 from aiokafka.record.util import encode_varint
 
 from sidecar.connectors.kafka.inflation import PIECE, Inflation, inflate_small
+from sidecar.connectors.kafka.parsers import HEADER_BYTES, LONGEST_VARINT, VERSION_AT, read_varint
 from sidecar.memory.budget import UNREAD_BATCH_HEADER, UNREAD_HEADER, largest_message
 
-_HEADER_BYTES = 61
-LARGEST_SHARED = _HEADER_BYTES + 2 * PIECE  # A larger slice has just one record.
+LARGEST_SHARED = HEADER_BYTES + 2 * PIECE  # A larger slice has just one record.
 STEP = 1 << 20  # Bytes between pauses, with each record counted as `_OBJECT_BYTES` more.
 
 _OBJECT_BYTES = 64  # The least that a record or a header takes once decoded.
-_LENGTH_AT, _VERSION_AT, _CODEC_AT, _COUNT_AT = 8, 16, 22, 57
+_LENGTH_AT, _CODEC_AT, _COUNT_AT = 8, 22, 57
 _CODEC_BITS = 0x07
 _INT = struct.Struct(">i")
-_LONGEST_VARINT = 10
 
 
 def is_compressed(raw: bytes) -> bool:
     """False in the formats before Kafka 0.11, whose batches are small and laid out otherwise."""
-    return raw[_VERSION_AT] == 2 and bool(raw[_CODEC_AT] & _CODEC_BITS)
+    return raw[VERSION_AT] == 2 and bool(raw[_CODEC_AT] & _CODEC_BITS)
 
 
 def slices(raw: bytes) -> Iterable[bytes | None]:
     """Each has about `PIECE` bytes of records, or one larger record. None is a pause after a step's work."""
-    codec, data = raw[_CODEC_AT] & _CODEC_BITS, memoryview(raw)[_HEADER_BYTES:]
+    codec, data = raw[_CODEC_AT] & _CODEC_BITS, memoryview(raw)[HEADER_BYTES:]
     count = _INT.unpack_from(raw, _COUNT_AT)[0]
     if records := inflate_small(codec, data):
         return (_uncompressed(raw, records, count),)
@@ -35,9 +34,9 @@ def slices(raw: bytes) -> Iterable[bytes | None]:
 
 def _uncompressed(original: bytes, records: bytes | bytearray | memoryview, count: int) -> bytes:
     """Its checksum is left wrong: the original's has been checked."""
-    header = bytearray(original[:_HEADER_BYTES])
+    header = bytearray(original[:HEADER_BYTES])
     header[_CODEC_AT] &= ~_CODEC_BITS
-    _INT.pack_into(header, _LENGTH_AT, _HEADER_BYTES - _LENGTH_AT - _INT.size + len(records))
+    _INT.pack_into(header, _LENGTH_AT, HEADER_BYTES - _LENGTH_AT - _INT.size + len(records))
     _INT.pack_into(header, _COUNT_AT, count)
     return b"".join((header, records))
 
@@ -63,8 +62,8 @@ class _Cutter:
             yield self._take(len(buffer), self._left)
             return
         while self._left > 0:
-            self._fill(_LONGEST_VARINT)
-            length, start = _varint(buffer, 0)
+            self._fill(LONGEST_VARINT)
+            length, start = read_varint(buffer, 0)
             if length <= 0:
                 raise ValueError("a record has an impossible length")
             if start + length <= PIECE:
@@ -95,8 +94,8 @@ class _Cutter:
         """Where those in the buffer end, and their count."""
         buffer, size = self._buffer, len(self._buffer)
         end = count = 0
-        while count < self._left and (not count or end + _LONGEST_VARINT <= size):
-            length, start = _varint(buffer, end)
+        while count < self._left and (not count or end + LONGEST_VARINT <= size):
+            length, start = read_varint(buffer, end)
             if length <= 0 or start + length > size:
                 break
             end, count = start + length, count + 1
@@ -133,30 +132,18 @@ class _Cutter:
         yield self._batch(stand_in, 1)
 
 
-def _varint(data: bytearray, at: int) -> tuple[int, int]:
-    """Its value and its end. aiokafka's compiled one reads past the end of damaged data."""
-    value = 0
-    for shift in range(0, 7 * _LONGEST_VARINT, 7):
-        byte = data[at]
-        at += 1
-        value |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            return (value >> 1) ^ -(value & 1), at
-    raise ValueError("a number has no end")
-
-
 def _key_at(record: bytearray, start: int) -> int:
     """After its attributes, its time and its offset."""
-    return _varint(record, _varint(record, start + 1)[1])[1]
+    return read_varint(record, read_varint(record, start + 1)[1])[1]
 
 
 def _after_bytes(record: bytearray, at: int) -> int:
-    size, at = _varint(record, at)
+    size, at = read_varint(record, at)
     return at + max(size, 0)
 
 
 def _header_count(record: bytearray, start: int) -> int:
-    return _varint(record, _after_bytes(record, _after_bytes(record, _key_at(record, start))))[0]
+    return read_varint(record, _after_bytes(record, _after_bytes(record, _key_at(record, start))))[0]
 
 
 def _stand_in(record: bytearray, start: int, length: int, batch: bytes) -> bytearray:

@@ -6,8 +6,6 @@ import inspect
 import pkgutil
 from pathlib import Path
 
-from aiokafka.record.default_records import _DefaultRecordBatchPy
-
 from sidecar.connectors import kafka
 
 # By the class of ours that inherits them.
@@ -33,6 +31,15 @@ INHERITED = {
         "_send_req",
         "_stop_heartbeat_task",
     },
+    "parsers._LenientBatch": {"_buffer", "_pos", "_read_msg"},
+    "parsers._OldBatch": {
+        "_buffer",
+        "_compression_type",
+        "_decompress",
+        "_magic",
+        "_read_header",
+        "_read_key_value",
+    },
 }
 
 
@@ -55,7 +62,7 @@ def test_each_inherited_private_name_still_exists_and_no_other_is_used():
     assert {name: shared for name, shared in found.items() if shared} == INHERITED
 
 
-def test_only_the_batch_codec_imports_private_classes():
+def test_only_the_code_that_reads_and_writes_batches_imports_private_classes():
     importers = {
         file.name
         for file in Path(kafka.__file__).parent.glob("*.py")
@@ -63,5 +70,4 @@ def test_only_the_batch_codec_imports_private_classes():
         if isinstance(node, ast.ImportFrom) and node.module.startswith("aiokafka")
         if any(alias.name.startswith("_") for alias in node.names)
     }
-    assert importers == {"batches.py"}
-    assert "_buffer" in private_names(_DefaultRecordBatchPy)
+    assert importers == {"batches.py", "parsers.py"}
