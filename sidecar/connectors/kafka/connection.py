@@ -69,9 +69,13 @@ class Connection(AIOKafkaConnection):  # type: ignore[misc]
                     tcp.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), _KEEPALIVE[name])
 
     @property
-    def usable(self) -> bool:
+    def expiring(self) -> bool:
         """A broker hangs up at the first request after the SASL session ends, but answers earlier ones."""
-        return bool(self.connected()) and time.monotonic() < self._retire_at
+        return time.monotonic() >= self._retire_at
+
+    @property
+    def usable(self) -> bool:
+        return bool(self.connected()) and not self.expiring
 
     @property
     def idle(self) -> float:

@@ -19,6 +19,7 @@ from sidecar.policy.endpoints import Kafka
 from sidecar.ports import Denied, Unavailable
 
 # A broker answers a connection's requests in order, so each kind that may wait has a connection of its own.
+# A request on `LOOKUPS` may be sent twice, so it must be idempotent.
 LOOKUPS, GROUP, RECORDS, MORE_RECORDS, SECOND_READS = range(5)
 
 RETRY_DELAY = 0.25
@@ -75,12 +76,20 @@ class Pool:
         return max(self._throttled_until.get((node, line), 0.0) - time.monotonic(), 0.0)
 
     async def ask(self, node: int, request: Any, line: int, timeout: float) -> Any:
-        """The wait for a quota doesn't count toward `timeout`. Raises `Unavailable`."""
+        """`timeout` is for the answer: a quota's wait and connecting come on top. Raises `Unavailable`."""
         # Sent sooner, a request would lie unread until it timed out, and then be carried out all the same.
         while wait := self.throttled_for(node, line):
             await asyncio.sleep(wait)
         connection = await self.connect(node, line)
-        response = await _exchange(connection, request, timeout)
+        deadline = time.monotonic() + timeout
+        try:
+            response = await _exchange(connection, request, timeout)
+        except Unavailable:
+            # A slow broker hangs up if it reads the request after the SASL session's end.
+            if line != LOOKUPS or not connection.expiring or (left := deadline - time.monotonic()) <= 0:
+                raise
+            connection = await self.connect(node, line)
+            response = await _exchange(connection, request, left)
         if (pause := getattr(response, "throttle_time_ms", 0) / 1000) > 0:
             self._throttle((node, line), connection, pause)
         return response

@@ -1,6 +1,8 @@
 """Connections that need a token, that expire, or that a gateway disturbs. The broker listens for each."""
 
+import asyncio
 import contextlib
+import dataclasses
 import json
 import math
 import os
@@ -13,10 +15,12 @@ from pathlib import Path
 
 import pytest
 import trustme
+from aiokafka.protocol.admin import ListGroupsRequest
 
 from sidecar.connectors.kafka.codes import Code
 from sidecar.connectors.kafka.connection import Dialer
 from sidecar.connectors.kafka.oauth import Tokens, tokens_for
+from sidecar.connectors.kafka.pool import LOOKUPS, RECORDS, Pool
 from sidecar.policy.endpoints import KafkaAuth
 from sidecar.ports import Denied, Unavailable
 from tests.support.kafka import KafkaSinkRig, KafkaSourceRig
@@ -233,6 +237,29 @@ def test_sessions_that_expire_cause_no_outage_and_no_fallback(sidecar, rigs):
         give_up_one(run, rigs[0])
         time.sleep(SESSION * 1.1)  # Every session ends meanwhile.
     assert (troubles(run), len(rigs[1].letters())) == ([], 3)
+
+
+@pytest.mark.parametrize("line", [LOOKUPS, RECORDS], ids=["lookup", "records"])
+async def test_a_request_read_after_the_sessions_end_is_repeated_unless_it_may_carry_records(rigs, line):
+    class Delayed(Pool):
+        delay = SESSION * 1.1
+
+        async def connect(self, node, line):
+            connection = await super().connect(node, line)
+            delay, self.delay = self.delay, 0
+            await asyncio.sleep(delay)
+            return connection
+
+    host, port = rigs[1].server.brief_address.split(":")
+    auth = KafkaAuth(mechanism="plain", username=USERNAME, password=PASSWORD)
+    pool = Delayed(dataclasses.replace(rigs[1].endpoint, auth=auth), lambda: None, print)
+    pool.use({1: (host, int(port))})
+    with contextlib.closing(pool):
+        if line == LOOKUPS:
+            assert (await pool.ask(1, ListGroupsRequest(), line, 30)).error_code == 0
+        else:
+            with pytest.raises(Unavailable):
+                await pool.ask(1, ListGroupsRequest(), line, 30)
 
 
 def test_a_sink_connection_that_a_nat_forgot_sends_no_letter_to_the_fallback(sidecar, rigs, gateway):
