@@ -45,6 +45,6 @@ class Acker:
         self._burst_ends = now + _PASSING
 
     async def let_pass(self) -> None:
-        """Before closing the channel, and after a round trip on it."""
-        if self._frames > _MANY and time.monotonic() < self._burst_ends:
+        """Before closing the channel, and after a round trip: a stalled broker reads the acks only then."""
+        if self._frames > _MANY:
             await asyncio.sleep(_PASSING)

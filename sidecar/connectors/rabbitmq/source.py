@@ -24,6 +24,7 @@ from sidecar.ports import Denied, Intake, Unavailable
 _TIMED_OUT = "delivery acknowledgement on channel"  # The broker's words for its `consumer_timeout`.
 _CLOSE_STEP = 0.5
 _HAND_BACK_TIMEOUT = 2.0
+_LAST_ACKS_TIMEOUT = 1.5  # With the others, less than the engine gives a source to close.
 
 
 def make_source(spec: SourceSpec[RabbitMqSource]) -> "QueueSource":
@@ -275,7 +276,7 @@ class QueueSource:
                 async with asyncio.timeout(_HAND_BACK_TIMEOUT):
                     await self._renew_all(consumer)
         with contextlib.suppress(Unavailable, TimeoutError):
-            async with asyncio.timeout(_CLOSE_STEP):
+            async with asyncio.timeout(_LAST_ACKS_TIMEOUT):
                 await (consumer.finish() if self._quorum else consumer.catch_up())
 
     async def _renew_all(self, consumer: Consumer) -> None:

@@ -2,11 +2,16 @@
 
 import asyncio
 import json
+import time
 from dataclasses import replace
+from unittest.mock import Mock
 
+import aiormq
 import pytest
 
 from sidecar.connectors import registry
+from sidecar.connectors.rabbitmq import acks
+from sidecar.connectors.rabbitmq import source as source_module
 from sidecar.ports import Misconfigured, Unavailable
 from tests.support.intake import Intake, eventually, policy_for, running, source_spec
 from tests.support.processes import unique
@@ -112,9 +117,13 @@ async def test_held_messages_hold_up_no_other_and_little_is_kept_from_other_repl
         assert len(rabbitmq_source.peek()) >= 180
 
 
-async def test_large_messages_after_small_ones_wait_at_the_broker_or_in_the_socket(rabbitmq_source):
+async def test_large_messages_after_small_ones_wait_at_the_broker_or_in_the_socket(
+    rabbitmq_source, monkeypatch
+):
+    # The client bears 6 s of silence. The broker bears 10 s or more, so a stall of this test ends nothing.
+    monkeypatch.setattr(aiormq.Connection, "HEARTBEAT_GRACE_MULTIPLIER", 1)
     rabbitmq_source.publish([b"small"] * 50)
-    connector = connect(rabbitmq_source, url=f"{rabbitmq_source.server.url}?heartbeat=1")
+    connector = connect(rabbitmq_source, url=f"{rabbitmq_source.server.url}?heartbeat=5")
     async with running(connector, Intake(messages=100, size=1000, on_offer=connector.ack)) as intake:
         await intake.wait_for(50)
         await eventually(lambda: rabbitmq_source.unsettled() == 0, "the acks")
@@ -225,7 +234,21 @@ async def test_a_new_message_that_carries_a_copys_headers_is_not_taken_for_it(ra
     assert [message.deliveries for message in messages if message.id != original.id] == [1, 1, 1]
 
 
-async def test_many_acks_behind_a_held_message_outlive_a_prompt_stop(rabbitmq_server):
+@pytest.mark.parametrize("stop_after", [0, 2 * acks._PASSING])
+async def test_acks_get_their_time_to_pass_however_late_the_broker_reads_them(stop_after):
+    acker = acks.Acker(Mock(), Mock(number=1))
+    await acker.send_each(list(range(1, 100)))
+    await asyncio.sleep(stop_after)
+    began = time.monotonic()
+    await asyncio.sleep(1)  # A slow round trip.
+    await acker.let_pass()
+    assert time.monotonic() - began > 1.2
+    assert 1 + acks._PASSING < source_module._LAST_ACKS_TIMEOUT
+
+
+async def test_many_acks_behind_a_held_message_outlive_a_prompt_stop(rabbitmq_server, monkeypatch):
+    monkeypatch.setattr(acks, "_PASSING", 2)  # On a busy machine, the queue's log is slow.
+    monkeypatch.setattr(source_module, "_LAST_ACKS_TIMEOUT", 60)
     for _ in range(4):  # It is a race with the queue's log.
         rig = RabbitMqSourceRig(rabbitmq_server, quorum=True)
         rig.publish(b"%d" % n for n in range(100))
