@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.processes import Process, find_program, free_port, unique
-from tests.support.rigs import Out, SinkRig, SourceRig, StoreRig
+from tests.support.rigs import LEASE, Out, SinkRig, SourceRig, StoreRig
 
 ACCESS_KEY = "testing"
 SECRET_KEY = "testing-secret"
@@ -275,7 +275,7 @@ class _Queue:
 class SqsSourceRig(_Queue, SourceRig):
     """Bodies are text, and neither they nor header values may be empty. A header's name can't repeat."""
 
-    def __init__(self, server, fifo=False, lease=3, **attributes):
+    def __init__(self, server, fifo=False, lease=LEASE, **attributes):
         super().__init__(server, fifo, VisibilityTimeout=lease, **attributes)
         self.lease = lease
         self.can = frozenset({"leases", "headers", "replicas"} | ({"keys"} if fifo else set()))

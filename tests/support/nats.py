@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.nats_wire import ApiError, Wire
 from tests.support.processes import SERVERS, Process, free_port, listening, program, unavailable, unique
-from tests.support.rigs import Out, SinkRig, SourceRig, StoreRig
+from tests.support.rigs import LEASE, Out, SinkRig, SourceRig, StoreRig
 
 MAX_PAYLOAD = 1024 * 1024
 NO_MESSAGE = 10037
@@ -137,7 +137,7 @@ class NatsSourceRig(NatsRig, SourceRig):
     can = frozenset({"leases", "headers", "binary", "empty", "replicas"})
     largest = MAX_PAYLOAD
 
-    def __init__(self, server, *, ack_wait=2.0, retention="limits", durable=True, stream=None, **consumer):
+    def __init__(self, server, *, ack_wait=LEASE, retention="limits", durable=True, stream=None, **consumer):
         self.stream = unique("source")
         self.durable = "sidecar"
         self.subject = f"{self.stream}.in"

@@ -7,6 +7,9 @@ async test. A rig whose address is neither `servers` nor an `http://` `endpoint`
 
 from dataclasses import dataclass
 
+# Seconds. Some tests wait one out, but what is left of it at a renewal must outlast a busy machine's stall.
+LEASE = 6
+
 
 @dataclass
 class Out:

@@ -100,7 +100,7 @@ async def test_a_fifo_queue_swallows_a_repeat_and_gives_each_letter_its_own_grou
 
 
 async def test_a_record_can_be_removed_long_after_it_was_read(sqs_fifo_sink, monkeypatch, no_waiting):
-    monkeypatch.setattr("sidecar.connectors.holding.LEASE", 2)
+    monkeypatch.setattr("sidecar.connectors.holding.LEASE", 6)
     sqs_fifo_sink.publish([encode(letter(id)) for id in "ab"])
     async with (
         Stub(upstream=sqs_fifo_sink.server.url) as stub,

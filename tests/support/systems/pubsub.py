@@ -13,7 +13,7 @@ import urllib.request
 import pytest
 
 from tests.support.processes import Process, free_port, listening, program, unique
-from tests.support.rigs import Out, SinkRig, SourceRig
+from tests.support.rigs import LEASE, Out, SinkRig, SourceRig
 from tests.support.systems import System
 
 LARGEST = 10_000_000
@@ -62,7 +62,7 @@ class TopicRig:
         self.server, self.subject = server, unique("orders")
         self.topic = f"projects/test/topics/{self.subject}"
         self.subscription = f"projects/test/subscriptions/{self.subject}"
-        self._settings = {"ackDeadlineSeconds": 2, **settings}
+        self._settings = {"ackDeadlineSeconds": LEASE, **settings}
         self.mend()
 
     def mend(self):
@@ -100,7 +100,7 @@ class TopicRig:
 
 
 class PubSubSourceRig(TopicRig, SourceRig):
-    lease = 2
+    lease = LEASE
     largest = LARGEST - 1000
     most = 5000
     awkward = (
