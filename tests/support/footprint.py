@@ -1,8 +1,11 @@
 """Costly messages, and what a process and its workers use."""
 
 import contextlib
+import http.client
 import json
+import math
 import os
+import select
 import threading
 import time
 from pathlib import Path
@@ -80,11 +83,25 @@ class Watch:
 
     def _probe(self):
         while not self._over.wait(0.05):
-            began, spent = time.monotonic(), system.cpu_seconds(self._run.pid)
-            answered = self._run.get("/healthz")[0] == 200
-            stall = system.cpu_seconds(self._run.pid) - spent if answered else float("inf")
+            began = time.monotonic()
+            try:
+                stall = self._cpu_before_an_answer()
+            except OSError:
+                stall = math.inf
             self.longest_stall = max(self.longest_stall, stall)
             self.longest_wait = max(self.longest_wait, time.monotonic() - began)
+
+    def _cpu_before_an_answer(self):
+        """A reading counts only if the answer had still not come after it, so our own delays add nothing."""
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self._run.port, timeout=30)) as admin:
+            admin.request("GET", "/healthz")
+            first = counted = latest = system.cpu_seconds(self._run.pid)
+            deadline = time.monotonic() + 30
+            while not select.select([admin.sock], [], [], 0.01)[0]:
+                if time.monotonic() > deadline:
+                    return math.inf
+                counted, latest = latest, system.cpu_seconds(self._run.pid)
+            return counted - first if admin.getresponse().status == 200 else math.inf
 
 
 class ConfinedRun(Run):
