@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.nats import NatsSinkRig, NatsSourceRig, NatsStoreRig
 from tests.support.nats_cluster import NatsCluster
+from tests.support.nats_wire import Wire
 from tests.support.processes import wait_until
 from tests.support.proxy import Proxy
 from tests.support.scenes import MESSAGES, doc, wait_settled
@@ -103,14 +104,22 @@ def test_everything_moves_on_from_a_server_that_lost_its_cluster_but_answers_pin
 
 
 def test_a_server_in_lame_duck_mode_is_left_before_it_closes_its_connections(deployment):
-    others = [door for node, door in deployment.doors.items() if node is not deployment.home]
-    before = sum(door.accepted for door in others)
-    deployment.home.child.send_signal(signal.SIGUSR2)
-    deployment.home.isolated = True  # So that the rigs leave it alone.
-    wait_until(lambda: sum(door.accepted for door in others) > before, "the source to move")
+    home = deployment.home
+    with Wire(home.port) as witness:
+        witness.ping()
+        home.child.send_signal(signal.SIGUSR2)
+        home.isolated = True  # So that the rigs leave it alone.
+        witness.wait_for_lame_duck_notice()  # It comes a second after the leaders have moved.
     deployment.wait_for_leaders()
-    deployment.pass_through("after")
+    names = ["before"]
 
-    assert sum(door.accepted for door in others) >= before + 3
-    assert deployment.app.bodies == [b"good before", b"good after"]
-    assert [letter["attempts"] for letter in deployment.sink.letters()] == [1, 1]
+    def has_left():
+        """A sink or a store moves when it is next used."""
+        names.append(f"after {len(names)}")
+        deployment.pass_through(names[-1])
+        return not deployment.doors[home].open_connections
+
+    wait_until(has_left, "the source, the sink and the store to move")
+    assert home.child.poll() is None
+    assert deployment.app.bodies == [f"good {name}".encode() for name in names]
+    assert [letter["attempts"] for letter in deployment.sink.letters()] == [1] * len(names)

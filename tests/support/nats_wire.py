@@ -65,6 +65,19 @@ class Wire:
             bodies.append(data)
         return bodies
 
+    def ping(self):
+        """The server sends its notices only to clients that have pinged it."""
+        self._socket.sendall(b"PING\r\n")
+        self._read_until(b"PONG")
+
+    def wait_for_lame_duck_notice(self):
+        self._read_until(b'"ldm":true')
+
+    def _read_until(self, text):
+        while text not in (line := self._lines.readline()):
+            if not line:
+                raise ConnectionError("the server closed the connection")
+
     def _answer(self):
         data = self._message()
         if data.startswith(b"NATS/1.0"):

@@ -32,6 +32,10 @@ class Proxy:
         self.address = f"127.0.0.1:{self.port}"
         threading.Thread(target=self._accept, daemon=True).start()
 
+    @property
+    def open_connections(self):
+        return len(self._links)
+
     def silence(self, *callers):
         """Connections stay open and new ones are taken, but no byte and no close passes until `mend`."""
         with self._changed:
