@@ -34,8 +34,9 @@ def acking(connector, **room):
     return Intake(on_offer=connector.ack, **room)
 
 
-async def settled(rig):
-    await eventually(lambda: rig.unsettled() == 0, "the broker to have nothing unsettled", every=0.1)
+async def settled(rig, left=0):
+    """A broker's count can trail the publications and acks that it has confirmed."""
+    await eventually(lambda: rig.unsettled() == left, f"the broker to have {left} unsettled", every=0.1)
 
 
 async def drained(connector):
@@ -83,6 +84,7 @@ async def test_it_offers_each_message_once_and_an_ack_settles_it_for_good(source
 @every_source
 async def test_open_takes_nothing(source):
     source.publish(numbered(3))
+    await settled(source, left=3)
     connector = connect(source)
     try:
         await connector.open()
@@ -138,7 +140,7 @@ async def test_close_hands_back_what_is_held_under_the_same_id_whatever_the_sour
         connector.ack(offered[b"first"])
         connector.ack(offered[b"third"], confirm=True)
 
-    assert source.unsettled() == (1 if has_receipts(source) else 2)
+    await settled(source, left=1 if has_receipts(source) else 2)
     connector = connect(source, "renamed")
     async with running(connector, acking(connector)) as intake:
         await intake.wait_for(1)

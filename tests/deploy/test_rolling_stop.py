@@ -16,7 +16,7 @@ from tests.support.app import Answer
 from tests.support.nats import NatsSourceRig
 from tests.support.scenes import GIVEN_UP, RETRIES, doc, wait_settled
 
-BACKLOG = 5000
+BACKLOG = 30_000  # The fastest apps save thousands of orders a second.
 
 
 @pytest.fixture(scope="module")
@@ -42,10 +42,19 @@ class Kubelet:
         if hook := self.objects.container("app").get("lifecycle"):
             request = hook["preStop"]["httpGet"]
             assert request["port"] == self.objects.container("sidecar")["ports"][0]["containerPort"]
-            self.run.get(request["path"])
+            self._call_hook(request["path"])
         self.app_signalled = True
         self.app.terminate(self.grace)
         return time.monotonic()
+
+    def _call_hook(self, path):
+        """It waits only seconds for the sidecar's hook, which a busy machine can be slower to start."""
+        while True:
+            began = time.monotonic()
+            _, said = self.run.get(path)
+            if "not draining" not in said or "lifecycle" not in self.objects.container("sidecar"):
+                return
+            assert time.monotonic() - began > 4
 
     def stop_sidecar(self, app_stopped):
         spec = self.objects.container("sidecar")
@@ -125,13 +134,7 @@ def test_an_app_gets_no_new_message_after_its_sigterm(pods, sidecar, app, nats_s
     app.wait_accepted(2)
     kubelet = Kubelet(pods["native"], sidecar, policy, run, lingering)
 
-    def stop_app():
-        # The app's hook waits only seconds for the sidecar's, which a busy machine can be slower to start.
-        if "lifecycle" in kubelet.objects.container("sidecar"):
-            run.wait_event("draining")
-        kubelet.stop_app()
-
     with ThreadPoolExecutor() as containers, sidecar:
-        kubelet.stop_sidecar(containers.submit(stop_app))
+        kubelet.stop_sidecar(containers.submit(kubelet.stop_app))
     assert len(app.requests) == lingering.requests_at_sigterm < BACKLOG
     assert len(app.accepted) == len(app.requests)

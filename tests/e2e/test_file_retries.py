@@ -7,7 +7,7 @@ def test_attempts_go_on_after_a_kill_or_a_stop_and_nothing_else_repeats(sidecar,
     (first, last), [poison] = good(2), bad(1)
     file_source.publish([first, poison, last])
     app.script = rejecting_bad(500)
-    policy = sidecar.policy(file_source, failures={"app_error": {"attempts": 3, "backoff": ["2s"]}})
+    policy = sidecar.policy(file_source, failures={"app_error": {"attempts": 3, "backoff": ["5s", "2s"]}})
     checkpoint = file_source.endpoint.checkpoint
 
     run = sidecar.start(policy)
@@ -21,5 +21,6 @@ def test_attempts_go_on_after_a_kill_or_a_stop_and_nothing_else_repeats(sidecar,
 
     one, two, three = app.requests_for(poison)
     assert ([each.attempt for each in (one, two, three)], len(app.requests)) == ([1, 2, 3], 5)
-    assert min(two.at - one.at, three.at - two.at) >= 2
+    assert two.at - one.at >= 5
+    assert three.at - two.at >= 2
     assert [letter["attempts"] for letter in sidecar.letters()] == [3]

@@ -34,7 +34,8 @@ def test_attempts_go_on_and_none_is_early_while_replicas_restart_come_and_go(
     sidecar, app, kafka_server, tiered
 ):
     backoff, every = (10, 5) if FULL_SIZE else (3, 1.5)
-    rig = TieredRig(kafka_server, [2], 3) if tiered else KafkaSourceRig(kafka_server)
+    patient = {"rebalance_drain": 10}  # An attempt that a rebalance cuts off is repeated.
+    rig = TieredRig(kafka_server, [2], 3, **patient) if tiered else KafkaSourceRig(kafka_server, **patient)
     bodies = numbered("poison", range(6))
     rig.publish([Out(body, partition=number % 3) for number, body in enumerate(bodies)])
     app.script = lambda request: 500

@@ -381,7 +381,9 @@ def state(tmp_path):
 def test_a_message_that_kills_the_sidecar_is_named_and_ends_after_twice_running_alone(
     sidecar, app, file_store, state
 ):
-    policy = blobs_policy(sidecar, file_store, {"killer": records(30_000_000), "small": b"[]"})
+    killer = records(30_000_000)[:-1] + b"," + SLOW_TO_MATCH[1:]  # So its step is still running at the kill.
+    policy = blobs_policy(sidecar, file_store, {"killer": killer, "small": b"[]"}, step_timeout="1h")
+    sidecar.write("schema.json", BACKTRACKING)
     named = []
     for _ in range(3):
         run = sidecar.start(policy, env=state)

@@ -37,9 +37,13 @@ def test_kills_lost_connections_and_an_absent_app_never_reach_the_delivery_limit
         run.wait_for(lambda: len(run.events("released")) > releases, "the release")
         app.start()
 
-    faults = [run.restart, lambda: rabbitmq_server.cut_connections(user), lose_the_app]
-    for fault in faults * 2:
+    def cut():
+        rabbitmq_server.cut_connections(user)
+
+    for fault in [run.restart, cut, lose_the_app] * 2:
         run.wait_metric("sidecar_pending_messages", 5)
+        if fault is cut:  # Or a request from before it could pass for one from after it.
+            run.wait_for(lambda: app.in_flight == 5, "the app to have all five")
         tried = len(app.requests)
         fault()
         run.wait_for(lambda tried=tried: len(app.requests) > tried, "the messages to come again")
@@ -87,17 +91,19 @@ def test_a_retry_that_outlasts_the_consumer_timeout_keeps_its_attempts(sidecar, 
     source = RabbitMqSourceRig(rabbitmq_server, quorum, consumer_timeout=300, **limit)
     named, nameless = bad(2)
     source.put([(named, {"message_id": "1"}), (nameless, {}), (nameless, {})])
-    app.script = rejecting_bad(500)
+    app.script = lambda request: Answer(500, hang=request.attempt == 3)
     failures = {"app_error": {"attempts": 3, "backoff": ["1500ms"]}}
     run = sidecar.start(sidecar.policy(source, failures=failures))
     run.wait_for(lambda: len(run.events("consumer_timeout")) >= 2, "two timeouts")
+    app.script = rejecting_bad(500)
+    app.release()
     source.publish(good(1))
     wait_settled(source)
 
     # Any of them is repeated if its ack crosses one of the broker's timeouts.
     assert set(app.bodies) == set(good(1))
     assert [request.attempt for request in app.requests_for(named)][:3] == [1, 2, 3]
-    assert bodies_of(sidecar.letters())[:3] == [named, nameless, nameless]
+    assert bodies_of(sidecar.letters()[:3]) == [named, nameless, nameless]
     assert {letter["attempts"] for letter in sidecar.letters()[:3]} == {3}
     assert not run.events("outage_started")
 

@@ -22,7 +22,7 @@ from tests.support.scenes import (
 )
 
 FETCH = [{"fetch": {"store": "blobs", "key": "body.key"}}]
-ONE_SECOND = {"backoff": "1s", "max_backoff": "1s"}
+UNHURRIED = {"backoff": ["1s", "3s"]}  # The test must act between a message's misses.
 
 
 def s3_error(status, code):
@@ -52,7 +52,7 @@ def empty_s3():
 def test_each_orphan_gets_three_tries_and_a_late_blob_is_accepted(sidecar, app, source, store):
     orphans = [doc(key="never", n=1), doc(key="never", n=2)]
     run = sidecar.start(
-        sidecar.policy(source, store=store, steps=FETCH, failures={"blob_missing": ONE_SECOND})
+        sidecar.policy(source, store=store, steps=FETCH, failures={"blob_missing": UNHURRIED})
     )
     source.publish([doc(key="late"), *orphans])
     run.wait_for(lambda: run.metric(RETRIES, reason="blob_missing") >= 3, "each message's first miss")
@@ -92,7 +92,7 @@ def test_an_orphan_is_dropped_without_a_fourth_get(sidecar, app, source, empty_s
 @sources(only="nats sqs rabbitmq_quorum pubsub_counted")
 def test_the_count_carries_on_after_a_restart(sidecar, source, empty_s3):
     source.publish([doc(key="orphan")])
-    failures = {"blob_missing": ONE_SECOND | {"attempts": 4}}
+    failures = {"blob_missing": UNHURRIED | {"attempts": 4}}
     run = sidecar.start(sidecar.policy(source, store=empty_s3.store, steps=FETCH, failures=failures))
     run.wait_for(lambda: run.metric(RETRIES) >= 2, "the second miss")
     assert run.stop() == 0

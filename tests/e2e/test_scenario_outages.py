@@ -70,9 +70,11 @@ def test_an_app_that_fails_on_everything_gets_its_whole_backlog_afterwards(sidec
 @each_broker
 def test_a_long_run_of_poison_is_given_up_once_a_good_message_shows_the_app_is_well(sidecar, app, source):
     app.script = rejecting_bad(500)
-    source.publish(bad(50) + good(10))
+    source.publish(bad(50) + good(9))
     failures = {"app_error": QUICK | {"attempts": 3}}
     run = sidecar.start(sidecar.policy(source, failures=failures, outage={"max_probe_interval": "10ms"}))
+    run.wait_for(lambda: len({request.body for request in app.requests}) == 59, "a try of each")
+    source.publish(good(1, start=9))  # A broker that keeps no order may have ended on a run of poison.
     run.wait_metric(GIVEN_UP, 50, reason="app_error")
     wait_settled(source)
     assert bodies_of(sidecar.letters()) == sorted(bad(50))

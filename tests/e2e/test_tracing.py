@@ -223,8 +223,7 @@ def test_a_reload_turns_tracing_on_and_off_and_sets_the_sample(sidecar, app, fil
     run = sidecar.start(policy, env=collector.env)
     app.script = lambda request: HANG if request.body == b"last" else None
     for edits, tracing in enumerate([{"sample": 0.25}, False, {"sample": 1}], 1):
-        policy.edit(tracing=tracing)
-        run.reload()
+        policy.edit(tracing=tracing)  # With a SIGHUP too, it could be reloaded twice.
         run.wait_for(lambda edits=edits: len(run.events("policy_reloaded")) >= edits, "the reload")
         file_source.publish([b"%d" % edits] * 100)
         run.wait_metric("sidecar_messages_total", 100 * edits, outcome="accepted")

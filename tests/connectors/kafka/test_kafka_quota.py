@@ -18,6 +18,8 @@ from tests.support.processes import unique, wait_until
 from tests.support.scenes import GIVEN_UP, bodies_of
 
 TEXT = String("utf-8")
+# These set and remove the quotas of one user on the shared broker, so they take turns.
+sets_the_users_quota = pytest.mark.xdist_group("throttled_user")
 
 
 class Altered(Response):
@@ -72,6 +74,7 @@ def as_throttled_user(sink):
     return sink.policy | security | {"timeout": "6s"}
 
 
+@sets_the_users_quota
 def test_a_sink_over_its_quota_says_so_and_stores_each_letter_once(sidecar, app, kafka_sink):
     server, app.script = kafka_sink.server, lambda request: 422
     source = sidecar.lines([b"%04d" % number * 500 for number in range(300)])
@@ -82,6 +85,7 @@ def test_a_sink_over_its_quota_says_so_and_stores_each_letter_once(sidecar, app,
     assert "over its quota" in run.output()
 
 
+@sets_the_users_quota
 def test_a_letter_that_waits_out_a_quota_longer_than_the_timeout_is_stored_once(
     sidecar, app, file_source, kafka_sink
 ):
@@ -105,6 +109,7 @@ def test_a_quota_on_the_client_id_is_logged_though_nothing_fails(sidecar, app, k
         assert sidecar.drain(policy).events("quota_exceeded")
 
 
+@sets_the_users_quota
 async def test_the_reader_waits_out_a_quota(kafka_server, quota, monkeypatch):
     rig, answers = KafkaSinkRig(kafka_server), []
     kafka_server.produce(rig.topic, [b"x" * 50_000] * 21)

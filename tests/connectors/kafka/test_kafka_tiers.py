@@ -31,14 +31,14 @@ async def hop(source, message, wait, tier):
 async def test_a_message_returns_whole_and_once_due_and_one_behind_it_that_is_due_sooner_comes_first(
     kafka_server,
 ):
-    rig = TieredRig(kafka_server, [2])
+    rig = TieredRig(kafka_server, [4])
     headers = (("sidecar-retry", b"the producer's"), ("a", None), ("a", b"\xff"))
     rig.publish([Out(b"later", b"key", headers), Out(None, b"gone")])
     source = source_of(rig)
     session, times = timed(source)
     async with session as intake:
         sent = await intake.wait_for(2)
-        states = [await hop(source, sent[0], 4.5, 2), await hop(source, sent[1], 2, 2)]
+        states = [await hop(source, sent[0], 8.5, 4), await hop(source, sent[1], 4, 4)]
         assert await source.lag() == 0
 
         back = (await intake.wait_for(4))[:1:-1]

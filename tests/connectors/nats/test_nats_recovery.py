@@ -50,15 +50,14 @@ async def test_a_restart_keeps_held_messages_their_ids_and_the_acks_made_meanwhi
 
 async def test_a_frozen_server_is_noticed_and_work_goes_on_once_it_thaws(own_nats_server, monkeypatch):
     monkeypatch.setattr(dial, "PING_INTERVAL", 0.2)
-    monkeypatch.setattr(dial, "CONNECT_TIMEOUT", 0.3)
     rig = NatsSourceRig(own_nats_server, ack_wait=0.6)
     rig.publish([b"held"])
     source = source_on(rig)
     async with running(source) as intake:
         [held] = await intake.wait_for(1)
+        monkeypatch.setattr(dial, "CONNECT_TIMEOUT", 0.3)
         own_nats_server.freeze()
-        await eventually(lambda: in_trouble(intake), "the outage")
-        assert "gave no answer" in intake.troubles[-1]
+        await eventually(lambda: "gave no answer" in str(intake.troubles[-1:]), "the outage")
         own_nats_server.thaw()
         rig.publish([b"after"])
         source.ack((await intake.wait_for(2))[1])
@@ -131,7 +130,7 @@ async def test_a_durable_replaced_by_an_unsafe_one_is_not_pulled_from(nats_sourc
         nats_source.set_consumer(ack_policy="all")
         await eventually(lambda: "ack policy `all`" in str(intake.troubles), "the report")
         nats_source.publish([b"waits"])
-        assert nats_source.consumer()["num_pending"] == 1
+        await eventually(lambda: nats_source.consumer()["num_pending"] == 1, "it to wait at the server")
         nats_source.delete_consumer()
         nats_source.set_consumer()
         await intake.wait_for(1)
@@ -202,7 +201,7 @@ async def test_a_cluster_that_loses_its_leader_goes_on_under_the_same_ids(cluste
     source = registry.make_source(source_spec(endpoint))
     async with running(source) as intake:
         [held] = await intake.wait_for(1)
-        name = ask(cluster[0], "STREAM.INFO.S")["cluster"]["leader"]
+        name = once_the_cluster_can(lambda: ask(cluster[0], "STREAM.INFO.S")["cluster"].get("leader"))
         [leader] = [server for server in cluster if server.name == name]
         survivor = next(server for server in cluster if server is not leader)
         leader.terminate()

@@ -125,7 +125,7 @@ async def test_a_pull_lapses_when_the_room_is_gone_and_none_follows(nats_source)
         intake.full.add(None)
         await eventually(lambda: nats_source.consumer()["num_waiting"] == 0, "it to lapse")
         nats_source.publish([b"waits"])
-        assert nats_source.consumer()["num_pending"] == 1
+        await eventually(lambda: nats_source.consumer()["num_pending"] == 1, "it to wait at the server")
 
 
 async def test_the_consumers_limits_on_a_pull_are_kept(nats_server):
