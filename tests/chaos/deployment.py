@@ -22,9 +22,11 @@ CONCURRENCY = 64  # Above the default: the more requests share a wake-up, the le
 LEASE = 3  # Seconds of NATS's ack wait, and of Kafka's session timeout.
 # The broker's sink refuses the messages that are too large, so every run uses the bucket too.
 SINK_LIMIT = workload.MAX_MESSAGE_SIZE
-# `app_timeout` keeps its own backoff. With a shorter one, a single freeze of the app could use up the
-# attempts of a healthy message on a quiet source, which is a documented edge.
 SOON_RETRIED = ("blob_missing", "blob_unreadable", "app_error", "app_crash")
+FAILURES = {reason: {"backoff": "100ms"} for reason in SOON_RETRIED}
+# An app that hangs through all of a message's attempts costs a quiet source that message, which is a
+# documented edge. A killed replica can take the first attempt, so the last wait alone outlasts a freeze.
+FAILURES["app_timeout"] = {"backoff": ["1s", "5s"]}
 
 
 class Deployment(contextlib.ExitStack):
@@ -138,7 +140,7 @@ class Deployment(contextlib.ExitStack):
                 "replies": self.broker.reply_policy | {"timeout": "1s"},
             },
             "dead_letter": ["broker", "bucket", "disk"],
-            "failures": {reason: {"backoff": "100ms"} for reason in SOON_RETRIED},
+            "failures": FAILURES,
             "outage": {"release_after": "2s", "blame_after": "30s", "max_probe_interval": "500ms"},
             "shutdown_timeout": "2s",
             "logging": {"format": "json", "level": "debug"},
