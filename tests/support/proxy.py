@@ -23,7 +23,6 @@ class Proxy:
 
     def __init__(self, target_port, identify=None):
         self.target_port = target_port
-        self.accepted = 0
         self._identify = identify
         self._links, self._silenced, self._cut = set(), set(), set()
         self._changed = threading.Condition()
@@ -79,7 +78,6 @@ class Proxy:
         with self._listener, contextlib.suppress(OSError):
             while True:
                 link = _Link(self._listener.accept()[0])
-                self.accepted += 1
                 threading.Thread(target=self._serve, args=[link], daemon=True).start()
 
     def _serve(self, link):
