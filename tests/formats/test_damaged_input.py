@@ -5,14 +5,12 @@ import bz2
 import gzip
 import json
 import re
-import struct
 from pathlib import Path
 
 import pytest
 import zstandard
 from aiokafka import TopicPartition
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
-from aiokafka.record.util import calc_crc32c
 
 from sidecar.connectors.file import checkpoint
 from sidecar.connectors.kafka import batches, foreign, formats, hops, settled, waits
@@ -34,6 +32,7 @@ from sidecar.steps.verify_settings import VerifyStep
 from tests.app.dialects import BATCHED, SINGLE, Talk
 from tests.formats.samples import LIST, PROTO, array, compiled, logical, message_class, record, registry_step
 from tests.support.damage import damaged, outcomes, reshaped, variants
+from tests.support.kafka_batches import records_in, with_a_true_checksum
 from tests.support.letters import letter
 from tests.support.registry import avro, frame, long
 from tests.support.steps import Steps
@@ -287,23 +286,9 @@ def test_a_damaged_kafka_batch_gives_records_or_is_called_corrupt(codec):
     for offset in range(3):
         builder.append(offset, 1, b"key", b"value" * 20, [("h", b"v")])
 
-    def read(data):
-        for batch in batches.split(data, None, 0):
-            list(batches.decode(batch, 0))
-
-    def with_a_true_checksum(data):
-        """As a producer's bug would leave it, so that the damage reaches the decoders."""
-        return (
-            data[:8]
-            + struct.pack(">i", len(data) - 12)
-            + data[12:17]
-            + calc_crc32c(data[21:]).to_bytes(4)
-            + data[21:]
-        )
-
     inputs = variants(bytes(builder.build()), 200)
     inputs += [with_a_true_checksum(each) for each in inputs if len(each) > 21]
-    assert min(outcomes(read, inputs, batches.Corrupt)) > 0
+    assert min(outcomes(records_in, inputs, batches.Corrupt)) > 0
 
 
 def test_a_damaged_commit_note_counts_for_nothing_or_stays_within_its_own_bound():

@@ -6,14 +6,11 @@ import zlib
 
 import pytest
 from aiokafka.record.legacy_records import LegacyRecordBatchBuilder
-from aiokafka.record.util import calc_crc32c, encode_varint
+from aiokafka.record.util import encode_varint
 
 from sidecar.connectors.kafka import batches, slices
 from tests.support.damage import outcomes, variants
-
-
-def read(data):
-    return [record for batch in batches.split(data, None, 0) for record in batches.decode(batch, 0)]
+from tests.support.kafka_batches import records_in, with_a_true_checksum
 
 
 def varints(*numbers):
@@ -23,18 +20,11 @@ def varints(*numbers):
     return bytes(encoded)
 
 
-def framed(batch):
-    """With its length and checksum made true."""
-    return (
-        batch[:8] + struct.pack(">i5sI", len(batch) - 12, batch[12:17], calc_crc32c(batch[21:])) + batch[21:]
-    )
-
-
 def behind_an_odd_header_name(fields, missing=0):
     """The first record makes the slower reader take over. The second is `fields`, and claims more."""
     first = batches.encode([batches.Record(None, b"first", [("\udcff", b"")])], 0)
     second = varints(len(fields) + missing) + fields
-    return framed(first[:57] + struct.pack(">i", 2) + first[61:] + second)
+    return with_a_true_checksum(first[:57] + struct.pack(">i", 2) + first[61:] + second)
 
 
 def old_record(value, codec=0, timestamp=0):
@@ -55,7 +45,7 @@ def old_records(version, codec=0):
 
 
 def test_a_record_behind_an_odd_header_name_is_read():
-    first, second = read(behind_an_odd_header_name(varints(0, 0, 1, -1, 2) + b"hi" + varints(0)))
+    first, second = records_in(behind_an_odd_header_name(varints(0, 0, 1, -1, 2) + b"hi" + varints(0)))
     assert (first.headers, second.offset, second.value) == ([("\udcff", b"")], 1, b"hi")
 
 
@@ -64,7 +54,7 @@ def test_a_record_behind_an_odd_header_name_is_read():
 )
 def test_a_length_far_past_the_batch_is_corrupt(before):
     with pytest.raises(batches.Corrupt):
-        read(behind_an_odd_header_name(varints(0, 0, 1, *before, 2**46)))
+        records_in(behind_an_odd_header_name(varints(0, 0, 1, *before, 2**46)))
 
 
 def test_a_record_whose_last_header_is_cut_off_is_not_offered():
@@ -76,15 +66,16 @@ def test_a_record_whose_last_header_is_cut_off_is_not_offered():
 
 
 def test_a_batch_shorter_than_its_header_is_corrupt():
+    stump = with_a_true_checksum(batches.encode([batches.Record(None, b"", [])], 0)[:30])
     with pytest.raises(batches.Corrupt):
-        list(batches.split(framed(batches.encode([batches.Record(None, b"", [])], 0)[:30]), None, 0))
+        list(batches.split(stump, None, 0))
 
 
 @pytest.mark.parametrize(("version", "codec"), [(0, 0), (0, 1), (0, 2), (1, 0), (1, 1), (1, 2), (1, 3)])
 def test_the_old_formats_are_read(version, codec):
     time = 5 if version else None
     assert [
-        (r.offset, r.timestamp, r.key, r.value, r.headers) for r in read(old_records(version, codec))
+        (r.offset, r.timestamp, r.key, r.value, r.headers) for r in records_in(old_records(version, codec))
     ] == [
         (0, time, None, b"value 0", []),
         (1, time, b"key", b"value 1", []),
@@ -96,16 +87,16 @@ def test_the_old_formats_are_read(version, codec):
 def test_an_old_record_with_an_impossible_length_is_corrupt(length):
     records = old_records(1)
     with pytest.raises(batches.Corrupt):
-        read(old_wrapper(records[:8] + struct.pack(">i", length) + records[12:]))
+        records_in(old_wrapper(records[:8] + struct.pack(">i", length) + records[12:]))
 
 
 def test_an_old_record_may_have_no_timestamp():
-    assert [record.timestamp for record in read(old_record(b"", timestamp=-1))] == [None]
+    assert [record.timestamp for record in records_in(old_record(b"", timestamp=-1))] == [None]
 
 
 def test_old_snappy_that_claims_gigabytes_is_refused_before_they_are_allocated():
     with pytest.raises(batches.Corrupt) as raised:
-        read(old_record(b"\xff\xff\xff\xff\x0f\x00a", codec=2))
+        records_in(old_record(b"\xff\xff\xff\xff\x0f\x00a", codec=2))
     assert "impossible size" in str(raised.value.__cause__ or raised.value.__context__)
 
 
@@ -113,7 +104,9 @@ def in_transaction(offset, record, *, control=False, codec=0):
     plain = batches.encode([record], 0, stamp=(7, 0, 0))
     records = gzip.compress(plain[61:]) if codec else plain[61:]
     flags = 0x10 | (0x20 if control else 0) | codec
-    return framed(struct.pack(">q", offset) + plain[8:22] + bytes([flags]) + plain[23:61] + records)
+    return with_a_true_checksum(
+        struct.pack(">q", offset) + plain[8:22] + bytes([flags]) + plain[23:61] + records
+    )
 
 
 @pytest.mark.parametrize("codec", [0, 1], ids=["plain", "gzip"])
@@ -133,4 +126,4 @@ def test_a_marker_that_inflates_past_the_largest_message_is_corrupt(monkeypatch)
 
 def test_damaged_old_records_are_read_or_called_corrupt():
     inputs = variants(old_records(1))
-    assert min(outcomes(read, [*inputs, *map(old_wrapper, inputs)], batches.Corrupt)) > 0
+    assert min(outcomes(records_in, [*inputs, *map(old_wrapper, inputs)], batches.Corrupt)) > 0
